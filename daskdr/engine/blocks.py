@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -45,6 +45,11 @@ class Blocks(Generic[T]):
         """Lists of up to `length` neighbours. For blocks that have no inputs."""
         load = partial(_load_group, self.load, length, self.count)
         return Blocks(-(-self.count // length), load, in_memory=self.in_memory)
+
+    def take(self, numbers: Sequence[int]) -> Blocks[T]:
+        """The blocks with these numbers, which form no runs. For blocks that have no inputs."""
+        load = partial(_load_and_apply, numbers.__getitem__, self.load)
+        return Blocks(len(numbers), load, in_memory=self.in_memory)
 
     def numbered(self) -> Blocks[tuple[int, T]]:
         """Pair each block with its number."""

@@ -17,7 +17,6 @@ from daskdr.core.codes import extremes
 from daskdr.core.keys import scramble
 from daskdr.core.sample import Sample, merge_samples
 from daskdr.core.storable import storable
-from daskdr.engine.blocks import Blocks
 from daskdr.engine.verbs import scan
 
 _SAMPLE_ROWS = 5000
@@ -58,7 +57,7 @@ def take_census(catalog: Catalog, *, most_blocks: int | None = None) -> tuple[Co
         # A filter may pass the rows of only a few blocks.
         if most_blocks and blocks.count > most_blocks and not (blocks.inputs or catalog.where):
             chosen = np.linspace(0, blocks.count - 1, most_blocks).round().astype(int)
-            blocks = replace(blocks, count=most_blocks, load=partial(_load_chosen, blocks, chosen))
+            blocks = blocks.take(chosen.tolist())
         census = scan(
             blocks.map(partial(_count_block, size)),
             partial(_merge, size),
@@ -75,10 +74,6 @@ def count_incomplete(catalog: Catalog) -> Array:
     """For each column, text or vector, the number of rows in which it lacks something."""
     counts = catalog.blocks(catalog.plan()).map(_count_incomplete)
     return scan(counts, partial(np.sum, axis=0), label="Counting missing values")
-
-
-def _load_chosen(blocks: Blocks[Values], chosen: Array, number: int) -> Values:
-    return blocks.load(int(chosen[number]))
 
 
 def _count_block(size: int, values: Values) -> ColumnCensus:
