@@ -9,7 +9,7 @@ import typer
 from daskdr import __version__
 from daskdr.cli import applying, catalogs, fitting
 from daskdr.cli.running import with_shared_options
-from daskdr.errors import InputError
+from daskdr.errors import InputError, on_command_line, setting
 
 _MISTAKE, _FAILURE = 2, 1
 
@@ -52,7 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run a command, by default that of `sys.argv`, and exit with its status."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        status = app(arguments or ["--help"], prog_name="daskdr", standalone_mode=False)
+        with setting(on_command_line, True):
+            status = app(arguments or ["--help"], prog_name="daskdr", standalone_mode=False)
     except InputError as error:
         _fail(str(error), _MISTAKE)
     except typer.TyperException as error:
