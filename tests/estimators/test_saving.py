@@ -1,18 +1,15 @@
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 import daskdr
 from daskdr.core.storable import from_tree, to_tree
 from daskdr.estimators import saving
-
-STORED = Path(__file__).parents[1] / "stored"
 
 
 @pytest.fixture(scope="module")
@@ -51,23 +48,6 @@ def test_a_loaded_model_is_the_same_model(model, path, data):
         assert_array_equal(loaded.predict(new), model.predict(new))
         assert (loaded.formula(), repr(loaded)) == (model.formula(), repr(model))
     assert np.isnan(expected[0]).all()
-
-
-@pytest.mark.parametrize("version", range(1, saving.FORMAT_VERSION + 1))
-def test_every_format_version_still_opens(version):
-    folder = STORED / f"format-{version}"
-    rows = pd.read_csv(folder / "rows.csv")
-    stores = sorted(folder.glob("*.zarr"))
-    assert stores
-    for store in stores:
-        model = daskdr.load(store)
-        if isinstance(model, daskdr.Summary):
-            found = daskdr.SIR().fit(model).transform(rows)[:, 0]
-        elif hasattr(model, "predict_proba"):
-            found = model.predict_proba(rows)[:, 0]
-        else:
-            found = model.predict(rows) + model.predict_quantiles(rows, 0.9)[:, 0]
-        assert_allclose(found, rows[store.stem], atol=1e-6)
 
 
 def test_nothing_is_replaced_unasked(model, path, tmp_path):

@@ -1,0 +1,44 @@
+"""Every kind of store that version 0.1.0 wrote gives what it gave there."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import daskdr
+from tests.stored.cases import assert_same, observe
+
+FOLDER = Path(__file__).parent / "format-1"
+ARCHIVE = FOLDER / "every-kind.tar.xz"
+
+with tarfile.open(ARCHIVE) as archive:
+    NAMES = [name.removesuffix(".zarr") for name in archive.getnames() if name.endswith(".zarr")]
+
+
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("format-1")
+    with tarfile.open(ARCHIVE) as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_results_and_attributes_are_as_recorded(name, unpacked):
+    recorded = json.loads((unpacked / f"{name}.json").read_text())
+    assert_same(observe(name, daskdr.load(unpacked / f"{name}.zarr")), recorded)
+
+
+@pytest.mark.parametrize("name", ["classifier", "pipeline", "search", "summary"])
+def test_the_first_stores_still_open(name):
+    rows, model = pd.read_csv(FOLDER / "rows.csv"), daskdr.load(FOLDER / f"{name}.zarr")
+    if isinstance(model, daskdr.Summary):
+        found = daskdr.SIR().fit(model).transform(rows)[:, 0]
+    elif hasattr(model, "predict_proba"):
+        found = model.predict_proba(rows)[:, 0]
+    else:
+        found = model.predict(rows) + model.predict_quantiles(rows, 0.9)[:, 0]
+    assert_allclose(found, rows[name], atol=1e-6)
