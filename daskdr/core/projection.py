@@ -1,9 +1,63 @@
-"""Rows as indices."""
+"""From a model's predictors to its terms, and from those to its indices."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from daskdr.core.arrays import Array, for_kernel
 from daskdr.core.jit import summing_kernel
+from daskdr.core.storable import storable
+
+# Imputing needs the covariance of the terms, which would dwarf a wider model.
+MAX_IMPUTED_COLUMNS = 2000
+
+
+class Treatment(Protocol):
+    """Turns each predictor into a group of terms, which a model keeps or drops together."""
+
+    @property
+    def predictors(self) -> Array:
+        """(terms,): the position of the predictor behind each term."""
+
+    def apply(self, x: Array) -> Array:
+        """(n, terms), from the predictors (n, predictors)."""
+
+    def expressions(self, names: Sequence[str]) -> list[str]:
+        """Each term as text that `derive` accepts, given the predictors' names."""
+
+
+@storable
+@dataclass(frozen=True)
+class Directions:
+    """The indices ``(terms - mean) @ components.T``, and the terms' covariance if it was kept."""
+
+    mean: Array
+    components: Array
+    covariance: Array | None = None
+
+    def project(self, terms: Array) -> Array:
+        """The indices. With a covariance, a NaN stands for its mean given the rest of its row."""
+        indices = project(self.mean, self.components, terms)
+        if self.covariance is not None and (holed := np.isnan(indices[:, 0])).any():
+            filled = _conditional_means(terms[holed] - self.mean, self.covariance)
+            indices[holed] = filled @ self.components.T
+        return indices
+
+    @property
+    def spreads(self) -> Array:
+        """The standard deviation of each term; NaN without the covariance."""
+        if self.covariance is None:
+            return np.full(len(self.mean), np.nan)
+        return np.asarray(np.sqrt(np.maximum(np.diag(self.covariance), 0)))
+
+
+def indices_of(treatment: Treatment | None, directions: Directions | None, x: Array) -> Array:
+    """The indices of the predictors `x`, in float64. A stage that is None changes nothing."""
+    if treatment is not None:
+        x = treatment.apply(x.astype(float, copy=False))
+    return x.astype(float, copy=False) if directions is None else directions.project(x)
 
 
 def index_names(count: int) -> list[str]:
@@ -18,6 +72,22 @@ def project(mean: Array, components: Array, x: Array) -> Array:
     by_row = x.shape[1] >= 16 and not x.flags.f_contiguous
     (_project_rows if by_row else _project_columns)(for_kernel(x), mean, components, indices)
     return indices.T
+
+
+def _conditional_means(centred: Array, covariance: Array) -> Array:
+    """Centred rows with each NaN replaced by its linear regression on the row's other values."""
+    spread = np.sqrt(np.diag(covariance))
+    spread = np.where(spread > 0, spread, 1.0)
+    # The ridge lets redundant columns predict one another.
+    precision = np.linalg.inv(covariance / np.outer(spread, spread) + 1e-9 * np.eye(len(spread)))
+    gaps = np.isnan(centred)
+    scaled = np.where(gaps, 0.0, centred / spread)
+    patterns, which, counts = np.unique(gaps, axis=0, return_inverse=True, return_counts=True)
+    groups = np.split(np.argsort(which.ravel()), np.cumsum(counts)[:-1])
+    for pattern, rows in zip(patterns, groups, strict=True):
+        pull = precision[pattern] @ scaled[rows].T
+        scaled[np.ix_(rows, pattern)] = -np.linalg.solve(precision[pattern][:, pattern], pull).T
+    return np.asarray(scaled * spread)
 
 
 @summing_kernel

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -14,15 +13,16 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_is_fitted
 
 from daskdr.catalog.catalog import Catalog, is_location
-from daskdr.catalog.containers import is_instance
 from daskdr.catalog.schema import Variable
 from daskdr.core.arrays import Array
 from daskdr.engine.verbs import collect, to_array
 from daskdr.errors import InputError, warn
 from daskdr.passes.census import Inputs
 from daskdr.passes.mapping import RowFunction, in_double, match_features
-from daskdr.passes.opening import as_features, open_rows
+from daskdr.passes.opening import open_rows
 from daskdr.passes.rows import Rows
+
+AnyEstimator = TypeVar("AnyEstimator", bound="Estimator")
 
 
 class Estimator(BaseEstimator):
@@ -49,7 +49,8 @@ class Estimator(BaseEstimator):
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Self:
         self._check_parameters()
         rows = X if isinstance(X, Rows) else self._open_rows(X, y, sample_weight, groups)
-        if len(rows.targets) > 1 and not self.__sklearn_tags__().target_tags.multi_output:
+        takes_several = rows is X or self.__sklearn_tags__().target_tags.multi_output
+        if len(rows.targets) > 1 and not takes_several:
             raise InputError(f"{type(self).__name__} takes one target, not {len(rows.targets)}.")
         self._fit_rows(rows)
         self._remember(rows.inputs)
@@ -101,16 +102,7 @@ class Estimator(BaseEstimator):
     def _match(self, X: Any) -> Catalog:
         """The used features of X."""
         check_is_fitted(self)
-        dims = self._inputs.sample_dims
-        if not (is_instance(X, "xarray", "DataArray", "Dataset") and {*(dims or ())} <= {*X.dims}):
-            dims = None
-        catalog = X if isinstance(X, Catalog) else as_features(X, dims)
-        matched = match_features(catalog, self._inputs, self._used_features(), type(self).__name__)
-        if catalog.where is None:
-            return matched
-        # The filter's own columns may hold codes that the model never met.
-        of_filter = catalog.counted(matched.plan())[0]
-        return replace(matched, codes=matched.codes.joined(of_filter, {}))
+        return match_features(X, self._inputs, self._used_features(), type(self).__name__)
 
     def _apply(
         self,
@@ -159,6 +151,12 @@ class Estimator(BaseEstimator):
         tags.input_tags.allow_nan = True
         tags.target_tags.required = self._needs_target
         return tags
+
+
+def checked(estimator: AnyEstimator) -> AnyEstimator:
+    """The estimator, if its options are valid. This tells before any data are read."""
+    estimator._check_parameters()
+    return estimator
 
 
 class GroupedEstimator(Estimator):

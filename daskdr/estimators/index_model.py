@@ -6,49 +6,84 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from sklearn.base import TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from daskdr.core.arrays import Array
-from daskdr.core.indices import Indices, blank_gaps, widened
+from daskdr.core.link import WidenedLink
 from daskdr.core.moments import Moments
-from daskdr.core.projection import index_names
+from daskdr.core.projection import MAX_IMPUTED_COLUMNS, Directions, index_names, indices_of
 from daskdr.core.storable import storable
 from daskdr.errors import InputError
 from daskdr.estimators.base import GroupedEstimator
 from daskdr.estimators.options import instance_of, whole_number
 from daskdr.estimators.predictors import Classifier, Predictor, Regressor
+from daskdr.estimators.reduction.base import Reducer
 from daskdr.estimators.reduction.sliced import new_reducer
 from daskdr.estimators.search.columns import ColumnTreatment
 from daskdr.estimators.selection.base import Selector
+from daskdr.passes.model import FittedModel
 from daskdr.passes.rows import Rows
 
 if TYPE_CHECKING:
     import xarray as xr
 
-# Imputing needs the covariance of the used columns, which would dwarf a wider model.
-MAX_IMPUTED_COLUMNS = 2000
-
 
 class IndexPredictor(TransformerMixin, GroupedEstimator, Predictor):
-    """Predicts from indices, which ``_row_function("_transform")`` computes."""
+    """A predictor whose model has indices. Its fitted attributes are views of that model."""
 
-    _takes_single: ClassVar[bool] = True
+    @property
+    def n_components_(self) -> int:
+        """The number of indices."""
+        return len(self._model.index_names)
 
-    n_components_: int
+    @property
+    def support_(self) -> Array:
+        """For each feature, whether new rows must have it."""
+        return np.isin(np.arange(len(self._model.inputs.features)), self._model.used)
+
+    @property
+    def components_(self) -> Array:
+        """The coefficient of each feature in each index; zero for one that is not used."""
+        return self._by_feature(self._directions.components)
+
+    @property
+    def mean_(self) -> Array:
+        """What is subtracted from each treated feature before it is projected."""
+        return self._by_feature(self._directions.mean)
 
     def transform(self, X: Any) -> Any:
         """The indices of each row; NaN for a row that lacks a value."""
         columns = ("component", self.get_feature_names_out())
-        return self._apply(X, self._row_function("_transform"), "index", columns)
+        return self._apply(X, self._model.indices, "index", columns)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the indices."""
-        check_is_fitted(self)
-        return np.array(index_names(self.n_components_), object)
+        return np.array(self._model.index_names, object)
+
+    def formula(self, component: int = 0, *, digits: int | None = None) -> str:
+        """An index as an expression in the columns' names and units, which `derive` accepts.
+
+        It is exact by default. With `digits`, each coefficient is rounded to that many.
+        """
+        whole_number("component", component, 0, self.n_components_ - 1)
+        return self._model.formula(component, digits)
+
+    @property
+    def _directions(self) -> Directions:
+        directions = self._model.directions
+        assert directions is not None
+        return directions
+
+    def _by_feature(self, by_term: Array) -> Array:
+        """The values of each feature's first term, which stands for its measured value."""
+        features, first = np.unique(self._model.term_features, return_index=True)
+        values = np.zeros((*by_term.shape[:-1], len(self._model.inputs.features)))
+        values[..., features] = by_term[..., first]
+        return values
 
 
 class IndexModel(IndexPredictor):
@@ -61,32 +96,21 @@ class IndexModel(IndexPredictor):
         selector: Any = None,
         smoother: Any = None,
         columns: Any = None,
+        features: Sequence[int] | None = None,
         random_state: Any = 0,
     ) -> None:
         self.reducer = reducer
         self.selector = selector
         self.smoother = smoother
         self.columns = columns
+        self.features = features
         self.random_state = random_state
 
-    def formula(self, component: int = 0, *, digits: int | None = None) -> str:
-        """An index as an expression in the columns' names and units, which `derive` accepts.
-
-        It is exact by default. With `digits`, each coefficient is rounded to that many.
-        """
-        check_is_fitted(self)
-        whole_number("component", component, 0, self.n_components_ - 1)
-        terms, constant = [], 0.0
-        for j in np.flatnonzero(self.components_[component]):
-            exact = float(self.components_[component, j])
-            coefficient = exact if digits is None else float(f"{exact:.{digits}g}")
-            text = self._inputs.features[j].spelling
-            text = self.columns_._expression(int(j), text) if self.columns_ else text
-            terms.append(f"{'-' if coefficient < 0 else '+'} {abs(coefficient)!r}*{text}")
-            constant -= coefficient * float(self.mean_[j])
-        constant = constant if digits is None else round(constant, digits - 1)
-        text = " ".join([*terms, f"{'-' if constant < 0 else '+'} {abs(constant)!r}"])
-        return text[2:] if text[0] == "+" else f"-{text[2:]}"
+    @property
+    def widening_(self) -> float:
+        """The factor by which intervals are stretched about the median."""
+        link = self._model.link
+        return link.factor if isinstance(link, WidenedLink) else 1.0
 
     def to_xarray(self) -> xr.Dataset:
         """The directions, the selection and the formulas, with labels."""
@@ -120,24 +144,27 @@ class IndexModel(IndexPredictor):
             return self
         other = copy(self)
         other.selector = other.selector_ = None
-        other._link(rows, self.full_reducer_, np.ones_like(self.support_), None)
+        other._fit_link(rows, self.full_reducer_, np.arange(rows.n_features), None)
         return other
 
-    def _default_smoother(self) -> Any:
+    def _default_smoother(self) -> Predictor:
         raise NotImplementedError
 
-    def _new_smoother(self) -> Any:
+    def _new_smoother(self) -> Predictor:
         default = self._default_smoother()
         if self.smoother is None:
             return default
         kind = Regressor if isinstance(default, Regressor) else Classifier
-        return clone(instance_of("smoother", self.smoother, kind, f"{type(default).__name__}()"))
+        instance_of("smoother", self.smoother, kind, f"{type(default).__name__}()")
+        return cast(Predictor, clone(self.smoother))
 
     def _check_parameters(self) -> None:
         new_reducer(self.reducer)._check_parameters()
         self._new_smoother()._check_parameters()
         if self.selector is not None:
             instance_of("selector", self.selector, Selector, "CSS()")._check_parameters()
+        if self.selector is not None and self.features is not None:
+            raise InputError("features fixes the columns, so give no selector beside it.")
         if self.columns is not None:
             instance_of("columns", self.columns, ColumnTreatment, "ColumnTreatment()")
 
@@ -148,8 +175,7 @@ class IndexModel(IndexPredictor):
         self.columns_ = None if self.columns is None else clone(self.columns).fit(rows)
         treated = rows
         if self.columns_:
-            everything = np.arange(rows.n_features)
-            treated = rows.project(self.columns_._function(everything), rows.names)
+            treated = rows.project(self.columns_.treatment_.apply, rows.names)
         reducer = new_reducer(self.reducer)
         summary = reducer._summarize(treated)
         self.full_reducer_ = clone(reducer)._fit_summary(summary, treated)
@@ -157,57 +183,42 @@ class IndexModel(IndexPredictor):
         if self.selector is not None:
             self.selector_ = clone(self.selector)._select(summary, treated, self.full_reducer_)
             support = self.selector_.get_support()
+        elif self.features is not None:
+            last = rows.n_features - 1
+            given = [whole_number("Each of the features", j, 0, last) for j in self.features]
+            if not (support := np.isin(np.arange(rows.n_features), given)).any():
+                raise InputError("features is empty: give the position of at least one column.")
         chosen = np.flatnonzero(support)
         if support.all():
             reducer = self.full_reducer_
         else:
             reducer._fit_summary(summary.columns(chosen), treated.columns(chosen))
-        self._link(rows.first_target(), reducer, support, summary.total.columns(chosen))
+        self._fit_link(rows.first_target(), reducer, chosen, summary.total.columns(chosen))
 
-    def _link(self, rows: Rows, reducer: Any, support: Array, moments: Moments | None) -> None:
-        """Take the directions of a fitted `reducer` on the `support`, and fit the smoother.
+    def _fit_link(
+        self,
+        rows: Rows,
+        reducer: Reducer,
+        used: Array,
+        moments: Moments | None,
+        fit: Callable[[Predictor, Rows], Predictor] = Predictor.fit,
+    ) -> None:
+        """Make the model from a `reducer` that was fitted to the `used` columns, and a smoother.
 
-        `moments` are those of the supported columns as treated by `columns_`.
+        `moments` are those of the used columns, as treated. `fit` fits the smoother to the indices.
         """
-        self.reducer_, self.support_ = reducer, support
-        self.n_components_ = len(reducer.components_)
-        self.components_ = np.zeros((self.n_components_, len(support)))
-        self.components_[:, support] = reducer.components_
-        self.mean_ = np.zeros(len(support))
-        self.mean_[support] = reducer.mean_
-        small = moments is not None and support.sum() <= MAX_IMPUTED_COLUMNS
-        self._covariance = moments.covariance if moments is not None and small else None
-        indexed = rows.columns(np.flatnonzero(support)).project(
-            replace(self._indices(), covariance=None),
-            list(self.get_feature_names_out()),
-            standardized=True,
+        treatment = self.columns_.treatment_.take(used) if self.columns_ else None
+        directions = Directions(reducer.mean_, reducer.components_)
+        names = index_names(len(reducer.components_))
+        indices = partial(indices_of, treatment, directions)
+        indexed = rows.columns(used).project(indices, names, standardized=True)
+        self.reducer_, self.smoother_ = reducer, fit(self._new_smoother(), indexed)
+        if moments is not None and len(used) <= MAX_IMPUTED_COLUMNS:
+            directions = replace(directions, covariance=moments.covariance)
+        self.model_ = FittedModel(
+            rows.inputs, used, treatment, directions, self.smoother_.model_.link
         )
-        self.smoother_, self.widening_ = self._new_smoother().fit(indexed), 1.0
         self._remember(rows.inputs)
-
-    def _indices(self) -> Indices:
-        used = np.flatnonzero(self.support_)
-        treatment = self.columns_._function(used) if self.columns_ else None
-        return Indices(self.mean_[used], self.components_[:, used], treatment, self._covariance)
-
-    def _used_features(self) -> Sequence[int]:
-        return list(np.flatnonzero(self.support_))
-
-    def _row_function(self, method: str, **options: Any) -> Callable[[Array], Array]:
-        link = None if method == "_transform" else self.smoother_._row_function(method, **options)
-        if link and self.widening_ != 1 and method in ("_predict_quantiles", "_predict_std"):
-            # A skewed target's mean can lie outside its interval, which would then shift.
-            median = self.smoother_._row_function("_predict_quantiles", quantiles=np.array([0.5]))
-            link = partial(
-                widened, link, None if method == "_predict_std" else median, self.widening_
-            )
-        return replace(self._indices(), link=link)
-
-    def _imputer(self) -> Callable[[Array, Array], Array]:
-        """Prepares incomplete rows, so that a `_row_function` fills their gaps."""
-        if self._covariance is None:
-            raise InputError(f"Only models of up to {MAX_IMPUTED_COLUMNS:,} columns can impute.")
-        return blank_gaps
 
 
 @storable
@@ -227,11 +238,15 @@ class IndexRegression(IndexModel, Regressor):
         Estimates the link. The default is ``KernelRegression()``.
     columns
         Transforms single columns beforehand, as `IndexRegressionCV` may choose to.
+    features : sequence of int, optional
+        The positions of the columns to keep, in place of a selector's choice.
     random_state
         Seeds the row keys, which decide samples and folds.
 
     Attributes
     ----------
+    model_ : FittedModel
+        All that predictions depend on, as one immutable value.
     reducer_, selector_, smoother_
         The fitted stages. `reducer_` knows only the selected columns; `full_reducer_` knows all.
     components_ : array of shape (n_components, n_features)
@@ -243,7 +258,7 @@ class IndexRegression(IndexModel, Regressor):
         errors exceed the residuals of the fit.
     """
 
-    def _default_smoother(self) -> Any:
+    def _default_smoother(self) -> Predictor:
         from daskdr.estimators.smoothing.regression import KernelRegression
 
         return KernelRegression()
@@ -257,12 +272,7 @@ class IndexClassifier(IndexModel, Classifier):
     default smoother. Labels may be text.
     """
 
-    @property
-    def classes_(self) -> Array:  # type: ignore[override]
-        """The labels, in the order of the columns of `predict_proba`."""
-        return np.asarray(self.smoother_.classes_)
-
-    def _default_smoother(self) -> Any:
+    def _default_smoother(self) -> Predictor:
         from daskdr.estimators.smoothing.classification import KernelClassifier
 
         return KernelClassifier()

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from daskdr.catalog.catalog import Catalog
+from daskdr.catalog.containers import is_instance
 from daskdr.catalog.missing import Codes
 from daskdr.catalog.reader import Values
 from daskdr.catalog.schema import Variable
 from daskdr.core.arrays import Array
 from daskdr.errors import InputError
 from daskdr.passes.census import Inputs
-from daskdr.passes.opening import require_numbers
+from daskdr.passes.opening import as_features, require_numbers
 
 
 @dataclass(frozen=True)
@@ -23,15 +25,15 @@ class RowFunction:
 
     function: Callable[[Array], Array]
     fill: object = np.nan
-    impute: Callable[[Array, Array], Array] | None = None
-    """Takes rows and their gaps, and returns complete rows."""
+    takes_gaps: bool = False
+    """Whether `function` is given every row instead, with NaN for each gap."""
 
     def __call__(self, values: Values) -> Array:
         holed = values.incomplete()[0]
         if holed is None:
             return self.function(values.matrix())
-        if self.impute and (gaps := values.gaps()) is not None:
-            return self.function(self.impute(values.matrix(), gaps))
+        if self.takes_gaps and (gaps := values.gaps()) is not None:
+            return self.function(np.where(gaps, np.nan, values.matrix()))
         complete = np.flatnonzero(~holed)
         found = self.function(values.matrix(complete))
         dtype = np.result_type(found.dtype, np.asarray(self.fill).dtype)
@@ -40,8 +42,14 @@ class RowFunction:
         return result
 
 
-def match_features(catalog: Catalog, inputs: Inputs, used: Sequence[int], model: str) -> Catalog:
-    """The `used` features of a fit in another catalog: by name, or else by position."""
+def match_features(
+    X: Any, inputs: Inputs, used: Sequence[int] | Array, model: str = "the model"
+) -> Catalog:
+    """The `used` features of a fit in other data: by name, or else by position."""
+    dims = inputs.sample_dims
+    if not (is_instance(X, "xarray", "DataArray", "Dataset") and {*(dims or ())} <= {*X.dims}):
+        dims = None
+    catalog = X if isinstance(X, Catalog) else as_features(X, dims)
     wanted = [inputs.features[j] for j in used]
     by_name = catalog.source.named and (inputs.named or all(v.name in catalog for v in wanted))
     if by_name:
@@ -55,7 +63,11 @@ def match_features(catalog: Catalog, inputs: Inputs, used: Sequence[int], model:
         )
     matched = with_fitted_codes(catalog.of(found), wanted, inputs.codes)
     require_numbers(matched, "a predictor")
-    return matched
+    if catalog.where is None:
+        return matched
+    # The filter's own columns may hold codes that the model never met.
+    of_filter = catalog.counted(matched.plan())[0]
+    return replace(matched, codes=matched.codes.joined(of_filter, {}))
 
 
 def with_fitted_codes(catalog: Catalog, originals: Sequence[Variable], codes: Codes) -> Catalog:

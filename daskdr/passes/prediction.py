@@ -30,7 +30,7 @@ class PredictionTable:
     results: Sequence[Result]
     labels: Mapping[str, Array]
     """For a column of classes or flags, the values that its function's numbers stand for."""
-    impute: Callable[[Array, Array], Array] | None
+    impute: bool
 
     @property
     def columns(self) -> list[Column]:
@@ -41,7 +41,7 @@ class PredictionTable:
     def __call__(self, roles: Roles) -> Table:
         table = roles["keep"].columns() if "keep" in roles else {}
         features = roles["X"]
-        values = RowFunction(self._side_by_side, impute=self.impute)(features)
+        values = RowFunction(self._side_by_side, takes_gaps=self.impute)(features)
         for column, numbers in zip(self.columns, np.ascontiguousarray(values.T), strict=False):
             table[column.name] = _labelled(numbers, self.labels.get(column.name))
         if self.impute:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from daskdr.estimators.index_model import IndexPredictor
 from daskdr.report import plot
 from daskdr.report.figures.directions import MOST_NAMED
 from daskdr.report.observed import Observed, pipeline_of
@@ -27,10 +28,13 @@ class Panel(NamedTuple):
 
 
 def sections(
-    summary: Mapping[str, Any], training: Observed, scored: Observed, paper: Any
+    summary: Mapping[str, Any],
+    model: IndexPredictor,
+    training: Observed,
+    scored: Observed,
+    paper: IndexPredictor | None,
 ) -> dict[str, list[Panel]]:
     """The panels under each heading."""
-    model = training.model
     rows = "Held-out rows" if summary["scored_on"] == "test" else "Training rows"
     accuracy, choices = list(_accuracy(model, scored, rows)), list(_choices(model, paper))
     if is_flat(summary):  # Figures of an index that the model ignores would mislead.
@@ -43,7 +47,7 @@ def sections(
     }
 
 
-def _link(model: Any, training: Observed) -> Iterator[Panel]:
+def _link(model: IndexPredictor, training: Observed) -> Iterator[Panel]:
     of_rows = partial(_of_rows, model, training)
     n_indices, numeric = pipeline_of(model).n_components_, training.classes is None
     if n_indices > 2:
@@ -65,7 +69,7 @@ def _link(model: Any, training: Observed) -> Iterator[Panel]:
         yield Panel(of_rows(plot.target_against_index, component=1), "Second index", caption)
 
 
-def _accuracy(model: Any, scored: Observed, rows: str) -> Iterator[Panel]:
+def _accuracy(model: IndexPredictor, scored: Observed, rows: str) -> Iterator[Panel]:
     of_rows = partial(_of_rows, model, scored)
     if scored.classes is None:
         yield Panel(of_rows(plot.predicted_against_true), "Predicted against true", f"{rows}.")
@@ -79,7 +83,7 @@ def _accuracy(model: Any, scored: Observed, rows: str) -> Iterator[Panel]:
         yield Panel(of_rows(plot.calibration), "Calibration", caption)
 
 
-def _choices(model: Any, paper: Any) -> Iterator[Panel]:
+def _choices(model: IndexPredictor, paper: IndexPredictor | None) -> Iterator[Panel]:
     pipeline = pipeline_of(model)
     if pipeline is not model:
         caption = "The best candidate of each size; zero is the mean. Ties go to the simpler model."
@@ -108,7 +112,9 @@ def _choices(model: Any, paper: Any) -> Iterator[Panel]:
         )
 
 
-def _columns(summary: Mapping[str, Any], model: Any, training: Observed) -> Iterator[Panel]:
+def _columns(
+    summary: Mapping[str, Any], model: IndexPredictor, training: Observed
+) -> Iterator[Panel]:
     of_rows, errors = partial(_of_rows, model, training), summary["component_errors"]
     caption = "How far one standard deviation of a column moves an index."
     if errors is not None and len(summary["selected"]) <= MOST_NAMED:
@@ -123,6 +129,6 @@ def _columns(summary: Mapping[str, Any], model: Any, training: Observed) -> Iter
 
 
 def _of_rows(
-    model: Any, rows: Observed, figure: Callable[..., Any], **options: Any
+    model: IndexPredictor, rows: Observed, figure: Callable[..., Any], **options: Any
 ) -> partial[Any]:
     return partial(figure, model, rows, **options)

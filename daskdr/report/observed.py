@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.base import clone
@@ -17,8 +17,11 @@ from daskdr.core.arrays import Array
 from daskdr.core.sample import Sample
 from daskdr.engine.progress import listening
 from daskdr.errors import DaskdrWarning, InputError
+from daskdr.estimators.base import Estimator
+from daskdr.estimators.index_model import IndexPredictor
 from daskdr.passes.mapping import match_features
-from daskdr.passes.opening import as_features, open_rows
+from daskdr.passes.model import FittedModel
+from daskdr.passes.opening import open_rows
 from daskdr.passes.overview import sample_size
 from daskdr.passes.sample import sample_rows
 
@@ -29,65 +32,67 @@ _CALIBRATION_BINS = 10
 class Observed:
     """Rows for figures and robust statistics. A class is its position in the model's, or -1."""
 
-    model: Any
+    model: FittedModel
     x: Array
     """The features that the model uses."""
     all_x: Array | None
     """Every feature of the fit, if all were read."""
     y: Array
     weight: Array | None
+    full_reducer: Estimator | None = None
+    """The pipeline's reducer of all the features, if it takes them as they are."""
 
     @staticmethod
-    def of(model: Any, X: Any, y: Any, *, all_features: bool = False) -> Observed:
+    def of(model: IndexPredictor, X: Any, y: Any, *, all_features: bool = False) -> Observed:
         """A sample of X and y, from one read."""
         if isinstance(X, Observed):
             return X
-        index_model_of(model)
+        fitted = index_model_of(model).model_
         if X is None or y is None:
             raise InputError("This figure needs rows: pass both X and y.")
-        inputs = model._inputs
-        if all_features:
-            given = as_features(X, inputs.sample_dims)
-            features = match_features(given, inputs, range(len(inputs.names)), "the model")
-        else:
-            features = model._match(X)
+        inputs = fitted.inputs
+        wanted = np.arange(len(inputs.names)) if all_features else fitted.used
+        features = match_features(X, inputs, wanted)
         rows = open_rows(features, y, categorical=inputs.classes is not None)
         sample = sample_rows(rows, sample_size(rows.n_features))
-        return Observed.of_sample(model, sample, rows.classes)
+        return Observed.of_sample(fitted, sample, rows.classes).with_reducer_of(model)
 
     @staticmethod
-    def of_sample(model: Any, sample: Sample, classes: Array | None) -> Observed:
+    def of_sample(model: FittedModel, sample: Sample, classes: Array | None) -> Observed:
         """From a sample of the used features or of all, whose targets number these `classes`."""
         sample = sample.ordered()
         assert sample.y is not None
         x, y = sample.x.astype(float), sample.y
-        if classes is not None:
-            y = class_columns(classes, model._inputs.classes)[y.astype(int)]
-        if x.shape[1] < len(model._inputs.features):
+        if classes is not None and model.inputs.classes is not None:
+            y = class_columns(classes, model.inputs.classes)[y.astype(int)]
+        if x.shape[1] < len(model.inputs.features):
             return Observed(model, x, None, y, sample.weight)
-        return Observed(model, x[:, model._used_features()], x, y, sample.weight)
+        return Observed(model, x[:, model.used], x, y, sample.weight)
 
     @property
     def classes(self) -> Array | None:
         """The model's classes, if it has any."""
-        classes: Array | None = self.model._inputs.classes
-        return classes
+        return self.model.inputs.classes
 
     @cached_property
     def indices(self) -> Array:
         """(n, K)"""
-        return np.asarray(self.model._row_function("_transform")(self.x))
+        return self.model.indices(self.x)
+
+    def with_reducer_of(self, model: IndexPredictor) -> Observed:
+        """The same rows, able to give `next_index` if the model is the paper's pipeline."""
+        is_plain = pipeline_of(model) is model and not model.columns_
+        return replace(self, full_reducer=model.full_reducer_) if is_plain else self
 
     @cached_property
     def next_index(self) -> Array | None:
         """The index that the reducer ranks after those in use, as estimated from these rows."""
-        pipeline = pipeline_of(self.model)
-        if pipeline is not self.model or pipeline.columns_ or self.all_x is None:
+        if self.full_reducer is None or self.all_x is None:
             return None
-        reducer = clone(pipeline.full_reducer_)
+        reducer = clone(self.full_reducer)
         if "errors" in reducer.get_params():
             reducer.set_params(errors=None)
-        reducer.set_params(n_components=pipeline.n_components_ + 1)
+        reducer.set_params(n_components=len(self.model.index_names) + 1)
         y = self.y if self.classes is None else self.y.astype(str)
         x = open_catalog(self.all_x, missing=[])
         try:
@@ -100,14 +105,13 @@ class Observed:
     @cached_property
     def prediction(self) -> Array:
         """The conditional mean, or the probability of each class."""
-        method = "_predict" if self.classes is None else "_predict_proba"
-        return np.asarray(self.model._row_function(method)(self.x))
+        return self.model.link.mean(self.indices)
 
     def intervals(self, coverages: Sequence[float] | Array) -> tuple[Array, Array]:
         """The lower and upper ends of central intervals: a column for each coverage."""
         tails = (1 - np.asarray(coverages)) / 2
         levels, places = np.unique(np.concatenate([tails, 1 - tails]), return_inverse=True)
-        ends = self.model._row_function("_predict_quantiles", quantiles=levels)(self.x)[:, places]
+        ends = self.model.link.distribution(self.indices).quantiles(levels)[:, places]
         return ends[:, : len(tails)], ends[:, len(tails) :]
 
     def covered(self, coverages: Sequence[float] | Array) -> Array:
@@ -116,30 +120,28 @@ class Observed:
         return np.asarray((lower <= self.y[:, None]) & (self.y[:, None] <= upper))
 
 
-def pipeline_of(model: Any) -> Any:
+def pipeline_of(model: Estimator) -> Estimator:
     """The index model itself, or the one that a search chose."""
     if not hasattr(model, "fit"):
         name = type(model).__name__
         raise InputError(f"Pass a fitted estimator, such as an Analysis's `model`, not a {name}.")
     check_is_fitted(model)
-    return getattr(model, "best_estimator_", model)
+    return cast(Estimator, getattr(model, "best_estimator_", model))
 
 
-def index_model_of(model: Any) -> Any:
+def index_model_of(model: Estimator) -> IndexPredictor:
     """`pipeline_of`, for what needs both indices and a link."""
-    if not hasattr(pipeline := pipeline_of(model), "smoother_"):
+    if not isinstance(pipeline := pipeline_of(model), IndexPredictor):
         raise InputError(
             f"This needs an index model, such as IndexRegression, not {type(model).__name__}."
         )
     return pipeline
 
 
-def column_spreads(model: Any) -> Array:
+def column_spreads(model: FittedModel) -> Array:
     """The standard deviation of each used column as the formula sees it; NaN if it was not kept."""
-    covariance = pipeline_of(model)._covariance
-    if covariance is None:
-        return np.full(len(model._used_features()), np.nan)
-    return np.asarray(np.sqrt(np.maximum(np.diag(covariance), 0)))
+    assert model.directions is not None
+    return model.directions.spreads
 
 
 def class_columns(labels: Array, known: Array) -> Array:

@@ -15,6 +15,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import AutoLocator
 
+from daskdr.estimators.index_model import IndexPredictor
 from daskdr.report import plot, wording
 from daskdr.report.gallery import Panel, sections
 from daskdr.report.observed import Observed
@@ -37,7 +38,13 @@ _SIZE, _PAIRS_SIZE = (4.2, 3.2), (6.6, 6.2)
 _LEFT, _BOTTOM, _SPARE, _COLOR_BAR, _LETTER = 0.8, 0.52, 0.14, 0.82, 0.076
 
 
-def render(summary: Mapping[str, Any], training: Observed, scored: Observed, paper: Any) -> str:
+def render(
+    summary: Mapping[str, Any],
+    model: IndexPredictor,
+    training: Observed,
+    scored: Observed,
+    paper: IndexPredictor | None,
+) -> str:
     """The page, given the contents of summary.json, samples of the rows, and a search's rival."""
     with mpl.rc_context(), warnings.catch_warnings():
         # The reader's browser draws the text, with its own fonts.
@@ -46,7 +53,7 @@ def render(summary: Mapping[str, Any], training: Observed, scored: Observed, pap
         mpl.rcParams.update(_STYLE)
         gallery = {
             heading: [(panel, _image(panel)) for panel in panels]
-            for heading, panels in sections(summary, training, scored, paper).items()
+            for heading, panels in sections(summary, model, training, scored, paper).items()
         }
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True

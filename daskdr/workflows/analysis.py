@@ -17,6 +17,7 @@ from daskdr.catalog.writing.staging import check_output, staged_output
 from daskdr.engine.progress import announce
 from daskdr.engine.resume import resuming
 from daskdr.errors import warn
+from daskdr.estimators.index_model import IndexPredictor
 from daskdr.estimators.saving import save
 from daskdr.passes.assessment import assess, class_losses, regression_losses
 from daskdr.passes.overview import sample_size
@@ -55,18 +56,20 @@ class Analysis:
         The fitted models of the scores ``all_columns`` (before selection) and ``paper``.
     """
 
-    model: Any
+    model: IndexPredictor
     summary: dict[str, Any]
     training: Observed
     scored: Observed
-    rivals: dict[str, Any]
+    rivals: dict[str, IndexPredictor]
 
     @cached_property
     def report(self) -> str:
         """The report, as one self-contained page of HTML."""
         from daskdr.report.page import render
 
-        return render(self.summary, self.training, self.scored, self.rivals.get("paper"))
+        return render(
+            self.summary, self.model, self.training, self.scored, self.rivals.get("paper")
+        )
 
     def write(self, output: PathLike, *, overwrite: bool = False) -> None:
         """Write model.zarr, summary.json and report.html to a folder, all or none."""
@@ -153,11 +156,7 @@ def _fit_and_score(prepared: Prepared, options: FitOptions, method: str) -> Anal
     options = replace(options, errors=prepared.errors or None)
     if rows.n_features == 1 and method != "auto":
         options = replace(options, select="none")
-    model = new_model(options, method, classify=classify)
-    if prepared.joint_rows is rows:
-        model.fit(rows)
-    else:
-        model._fit_rows(prepared.joint_rows)  # The public `fit` takes one target.
+    model = new_model(options, method, classify=classify).fit(prepared.joint_rows)
 
     rivals = rival_models(model, prepared, options.seed)
     functions = predictors({"model": model, **rivals}, prepared)
@@ -169,7 +168,7 @@ def _fit_and_score(prepared: Prepared, options: FitOptions, method: str) -> Anal
         f"Scoring the {'held-out' if census.n_test else 'training'} rows",
     )
     training, scored = (
-        Observed.of_sample(model, sample, rows.classes)
+        Observed.of_sample(model.model_, sample, rows.classes).with_reducer_of(model)
         for sample in (prepared.overview.sample, assessment.sample)
     )
     scores = {name: exact_scores(assessment, k) for k, name in enumerate(functions)}

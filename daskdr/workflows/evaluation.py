@@ -15,20 +15,21 @@ from daskdr.errors import ColumnError, InputError, listed, warn
 from daskdr.estimators.options import number
 from daskdr.passes.assessment import assess, class_losses, regression_losses
 from daskdr.passes.mapping import with_fitted_codes
+from daskdr.passes.model import FittedModel
 from daskdr.passes.opening import open_rows
 from daskdr.passes.overview import sample_size
 from daskdr.report.observed import Observed, class_columns
 from daskdr.report.wording import class_names
 from daskdr.workflows.choosing import single_column
 from daskdr.workflows.plain_data import as_plain_data
-from daskdr.workflows.reading import model_features, opened_catalog, opened_model
+from daskdr.workflows.reading import GivenModel, model_features, opened_catalog, opened_model
 from daskdr.workflows.scores import exact_scores, sampled_scores
 
 _MOST_SAMPLED = 200_000
 
 
 def evaluate(
-    model: Any,
+    model: GivenModel,
     source: Any,
     *,
     target: str | None = None,
@@ -78,15 +79,15 @@ def evaluate(
         raise InputError(f"--coverage must lie strictly between 0 and 1, not {coverage!r}.")
     if outlier_threshold is not None:
         number("--outlier-threshold", outlier_threshold, 0, closed=False)
-    model = opened_model(model)
-    classes = model._inputs.classes
+    fitted = opened_model(model)
+    classes = fitted.inputs.classes
     if classes is not None and (relative or median or outlier_threshold):
         raise InputError(
             "This model predicts classes: it takes no --relative, --median or outliers."
         )
     catalog = opened_catalog(source, rename, **reading)
-    features = model_features(model, catalog)
-    truth = _truth(model, catalog, features, target)
+    features = model_features(fitted, catalog)
+    truth = _truth(fitted, catalog, features, target)
     row_weights, row_groups = (
         None if text is None else truth.of(single_column(catalog, text, option).variables)
         for text, option in ((weights, "--weights"), (groups, "--groups"))
@@ -96,21 +97,21 @@ def evaluate(
 
     if classes is None:
         losses = partial(regression_losses, relative=relative)
-        halfway = model._row_function("_predict_quantiles", quantiles=np.array([0.5]))
-        predictor = halfway if median else model._row_function("_predict")
+        halfway = partial(fitted.quantiles, levels=np.array([0.5]))
+        predictor = halfway if median else fitted.mean
     else:
         assert rows.classes is not None
         columns = class_columns(rows.classes, classes)
         if unknown := listed(class_names(rows.classes[columns < 0])):
             warn(f"Rows of a class that the model lacks count as wrong: {unknown}.")
         losses = partial(class_losses, columns=columns)
-        predictor = model._row_function("_predict_proba")
+        predictor = fitted.mean
     size = sample_size(rows.n_features, _MOST_SAMPLED)
     assessment = assess(rows, [predictor], losses, size, "Scoring")
     if not np.isfinite(assessment.means).all():
         cause = "is -1, and --relative divides by 1 + y" if relative else "is too large"
         raise InputError(f"The errors are infinite: some {truth.columns[0]} {cause}.")
-    observed = Observed.of_sample(model, assessment.sample, rows.classes)
+    observed = Observed.of_sample(fitted, assessment.sample, rows.classes)
     sampled = sampled_scores(
         observed,
         predictor(observed.x).ravel() if median else None,
@@ -129,9 +130,9 @@ def evaluate(
     return dict(as_plain_data(described | exact_scores(assessment, 0) | sampled))
 
 
-def _truth(model: Any, catalog: Catalog, features: Catalog, target: str | None) -> Catalog:
+def _truth(model: FittedModel, catalog: Catalog, features: Catalog, target: str | None) -> Catalog:
     """The true values, under the codes of both the model's features and its target."""
-    originals = model._inputs.targets
+    originals = model.inputs.targets
     if target is not None:
         found: Sequence[Variable] = single_column(catalog, target, "--target").variables
     else:
@@ -139,4 +140,4 @@ def _truth(model: Any, catalog: Catalog, features: Catalog, target: str | None) 
             found = catalog.schema.rebind(originals)
         except ColumnError as error:
             raise ColumnError(f"{error} Name the true values with --target.") from None
-    return with_fitted_codes(features.of(found), originals, model._inputs.target_codes)
+    return with_fitted_codes(features.of(found), originals, model.inputs.target_codes)

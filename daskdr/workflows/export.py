@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from daskdr.catalog.locations import Location, PathLike
 from daskdr.catalog.source import Column, Table
 from daskdr.catalog.writing import check_table_output, write_table
 from daskdr.core.arrays import Array
-from daskdr.core.projection import index_names
 from daskdr.engine.blocks import Blocks
 from daskdr.errors import InputError
-from daskdr.report.observed import pipeline_of
+from daskdr.passes.model import FittedModel
 from daskdr.report.wording import class_names
 from daskdr.workflows.prediction import Prediction
-from daskdr.workflows.reading import opened_model, store_of
+from daskdr.workflows.reading import GivenModel, opened_model, store_of
 
 _NODES = {1: 512, 2: 128}
 _LEVELS = np.array([0.05, 0.16, 0.5, 0.84, 0.95])
 
 
-def export_link(model: Any, output: PathLike, *, overwrite: bool = False) -> Prediction:
+def export_link(model: GivenModel, output: PathLike, *, overwrite: bool = False) -> Prediction:
     """Tabulate the link of a model with one or two indices, to be interpolated linearly.
 
     Each row is a node of a grid over the training rows' indices, closest where they are dense. It
@@ -39,21 +36,21 @@ def export_link(model: Any, output: PathLike, *, overwrite: bool = False) -> Pre
         Replace what daskdr wrote there before.
     """
     check_table_output(output, overwrite=overwrite, inputs=[store_of(model)])
-    model = opened_model(model)
-    if (count := model.n_components_) not in _NODES:
+    fitted = opened_model(model)
+    if (count := len(fitted.index_names)) not in _NODES:
         raise InputError(
             f"Only a link of one or two indices can be tabulated, and this one has {count}. "
             "Fit again with --components 2."
         )
-    indices = pipeline_of(model).smoother_._training_sample()[0]
+    indices = fitted.link.typical_rows().indices
     axes = [_nodes(index, _NODES[count]) for index in indices.T]
     grid = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, count)
 
-    table: Table = {name: grid[:, k] for k, name in enumerate(index_names(count))}
-    formulas = {name: model.formula(k) for k, name in enumerate(table)}
-    values = _values(model, grid)
-    unit = model._inputs.targets[0].unit if model._inputs.classes is None else None
-    table |= values | {"outside": model._row_function("_outside").link(grid)}
+    table: Table = {name: grid[:, k] for k, name in enumerate(fitted.index_names)}
+    formulas = {name: fitted.formula(k) for k, name in enumerate(table)}
+    values = _values(fitted, grid)
+    unit = fitted.inputs.targets[0].unit if fitted.inputs.classes is None else None
+    table |= values | {"outside": fitted.link.outside(grid)}
     columns = [
         Column(
             name, each.dtype, unit=unit if name in values else None, description=formulas.get(name)
@@ -71,10 +68,10 @@ def _nodes(index: Array, count: int) -> Array:
     return np.asarray(centre + np.sinh(np.linspace(ends[0], ends[1], count)))
 
 
-def _values(model: Any, grid: Array) -> Table:
-    if (classes := model._inputs.classes) is not None:
-        shares = model._row_function("_predict_proba").link(grid)
+def _values(model: FittedModel, grid: Array) -> Table:
+    if (classes := model.inputs.classes) is not None:
+        shares = model.link.mean(grid)
         return {f"probability_{name}": shares[:, k] for k, name in enumerate(class_names(classes))}
-    quantiles = model._row_function("_predict_quantiles", quantiles=_LEVELS).link(grid)
+    quantiles = model.link.distribution(grid).quantiles(_LEVELS)
     named = {f"quantile_{level}": quantiles[:, k] for k, level in enumerate(_LEVELS)}
-    return {"prediction": model._row_function("_predict").link(grid), **named}
+    return {"prediction": model.link.mean(grid), **named}

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import difflib
-from typing import Any
+from typing import Any, cast
 
 from sklearn.utils import get_tags
 
 import daskdr
 from daskdr.errors import InputError, listed, warn
+from daskdr.estimators.base import checked
+from daskdr.estimators.index_model import IndexPredictor
 from daskdr.estimators.reduction.methods import METHODS
 from daskdr.passes.rows import Rows
 from daskdr.workflows.options import FitOptions, flag
@@ -59,7 +61,7 @@ def announced_method(options: FitOptions, rows: Rows) -> str:
     return method
 
 
-def new_model(options: FitOptions, method: str, *, classify: bool) -> Any:
+def new_model(options: FitOptions, method: str, *, classify: bool) -> IndexPredictor:
     """An unfitted estimator, whose options have been checked."""
     if method == "auto":
         search = daskdr.IndexClassifierCV if classify else daskdr.IndexRegressionCV
@@ -77,8 +79,7 @@ def new_model(options: FitOptions, method: str, *, classify: bool) -> Any:
             smoother=smoother(**_stated(link), random_state=options.seed),
             random_state=options.seed,
         )
-    model._check_parameters()
-    return model
+    return checked(cast(IndexPredictor, model))
 
 
 def _known_method(typed: str) -> str:

@@ -13,13 +13,20 @@ from daskdr.catalog.alignment import Aligned
 from daskdr.catalog.locations import Location, PathLike
 from daskdr.catalog.source import Column
 from daskdr.catalog.writing import check_table_output, write_table
-from daskdr.core.projection import index_names
+from daskdr.core.projection import MAX_IMPUTED_COLUMNS
 from daskdr.errors import InputError, warn
 from daskdr.estimators.predictors import checked_levels
+from daskdr.passes.model import FittedModel
 from daskdr.passes.prediction import PredictionTable, Result, with_likeliest
 from daskdr.report.wording import class_names
 from daskdr.workflows.choosing import chosen_columns
-from daskdr.workflows.reading import model_features, opened_catalog, opened_model, store_of
+from daskdr.workflows.reading import (
+    GivenModel,
+    model_features,
+    opened_catalog,
+    opened_model,
+    store_of,
+)
 
 
 @dataclass(frozen=True)
@@ -34,7 +41,7 @@ class Prediction:
 
 
 def predict(
-    model: Any,
+    model: GivenModel,
     source: Any,
     output: PathLike,
     *,
@@ -77,10 +84,10 @@ def predict(
         The options of `open_catalog`.
     """
     check_table_output(output, overwrite=overwrite, inputs=[source, store_of(model)])
-    model = opened_model(model)
-    table = _table(model, quantiles, flag_outside, impute)
+    fitted = opened_model(model)
+    table = _table(fitted, quantiles, flag_outside, impute)
     catalog = opened_catalog(source, rename, **reading)
-    catalogs = {"X": (features := model_features(model, catalog))}
+    catalogs = {"X": (features := model_features(fitted, catalog))}
     if keep:
         catalogs["keep"] = features.of(chosen_columns(catalog, keep).variables)
     aligned = Aligned(catalogs, verbatim=["keep"])
@@ -102,29 +109,30 @@ def predict(
     return Prediction(str(Location.of(output)), sum(lengths), names, n_missing)
 
 
-def _table(model: Any, quantiles: Sequence[float], outside: bool, impute: bool) -> PredictionTable:
-    function, unit, labels = model._row_function, model._inputs.targets[0].unit, {}
-    if (classes := model._inputs.classes) is None:
-        results = [Result(_floats(["prediction"], unit), function("_predict"))]
+def _table(
+    model: FittedModel, quantiles: Sequence[float], outside: bool, impute: bool
+) -> PredictionTable:
+    unit, labels = model.inputs.targets[0].unit, {}
+    if (classes := model.inputs.classes) is None:
+        results = [Result(_floats(["prediction"], unit), model.mean)]
     else:
         labels["prediction"] = classes
         shares = _floats([f"probability_{name}" for name in class_names(classes)])
-        both = partial(with_likeliest, function("_predict_proba"))
+        both = partial(with_likeliest, model.mean)
         results = [Result([Column("prediction", classes.dtype), *shares], both)]
-    indices = index_names(model.n_components_)
-    results.append(Result(_floats(indices), function("_transform")))
+    results.append(Result(_floats(model.index_names), model.indices))
     if np.size(quantiles):
         if classes is not None:
             raise InputError("This model predicts classes, so it has no --quantiles.")
         levels = np.unique(checked_levels(quantiles))
         names = [f"quantile_{level!r}" for level in levels.tolist()]
-        results.append(
-            Result(_floats(names, unit), function("_predict_quantiles", quantiles=levels))
-        )
+        results.append(Result(_floats(names, unit), partial(model.quantiles, levels=levels)))
     if outside:
         labels["outside"] = np.array([False, True])
-        results.append(Result([Column("outside", np.dtype(bool))], function("_outside")))
-    return PredictionTable(results, labels, model._imputer() if impute else None)
+        results.append(Result([Column("outside", np.dtype(bool))], model.outside))
+    if impute and (model.directions is None or model.directions.covariance is None):
+        raise InputError(f"Only models of up to {MAX_IMPUTED_COLUMNS:,} columns can impute.")
+    return PredictionTable(results, labels, impute)
 
 
 def _floats(names: Sequence[str], unit: str | None = None) -> list[Column]:

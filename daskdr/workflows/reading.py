@@ -5,35 +5,50 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
-from daskdr.catalog.catalog import Catalog, is_location, open_catalog
-from daskdr.catalog.locations import Location
+from daskdr.catalog.catalog import Catalog, open_catalog
+from daskdr.catalog.locations import Location, PathLike
 from daskdr.catalog.source import RangeSource
 from daskdr.catalog.syntax import quote
 from daskdr.engine.cluster import check_workers
 from daskdr.engine.progress import announce
 from daskdr.engine.scheduling import active_client
 from daskdr.errors import ColumnError, InputError
+from daskdr.estimators.index_model import IndexPredictor
+from daskdr.estimators.predictors import Predictor
 from daskdr.estimators.saving import load
+from daskdr.passes.mapping import match_features
+from daskdr.passes.model import FittedModel
 
 MODEL = "model.zarr"
 
 
-def opened_model(model: Any) -> Any:
-    """A fitted model, given as itself, as its store, or as what `analyze` returned or wrote."""
-    if is_location(model):
+class HasModel(Protocol):
+    """What `analyze` returns."""
+
+    @property
+    def model(self) -> Predictor:
+        """The fitted estimator."""
+
+
+GivenModel: TypeAlias = Predictor | HasModel | PathLike
+
+
+def opened_model(model: GivenModel) -> FittedModel:
+    """The model of a fitted estimator, of its store, or of what `analyze` returned or wrote."""
+    if isinstance(model, str | os.PathLike):
         announce("Loading the model")
         model = load(model)
     model = getattr(model, "model", model)
-    if not hasattr(model, "formula") or not hasattr(model, "n_components_"):
+    if not isinstance(model, IndexPredictor) or not hasattr(model, "model_"):
         raise InputError(f"This {type(model).__name__} is not a fitted index model.")
-    return model
+    return model.model_
 
 
-def store_of(model: Any) -> str | None:
+def store_of(model: GivenModel) -> str | None:
     """The store that holds the model, which no output may replace."""
-    if not is_location(model):
+    if not isinstance(model, str | os.PathLike):
         return None
     inside = (Location.of(model) / MODEL).info() is not None
     return f"{os.fspath(model)}/{MODEL}" if inside else os.fspath(model)
@@ -53,17 +68,16 @@ def opened_catalog(source: Any, rename: Mapping[str, str] | None = None, **readi
     return catalog
 
 
-def model_features(model: Any, catalog: Catalog) -> Catalog:
+def model_features(model: FittedModel, catalog: Catalog) -> Catalog:
     """The columns that a model needs, or an error that says how to supply them."""
     try:
-        features: Catalog = model._match(catalog)
+        return match_features(catalog, model.inputs, model.used)
     except ColumnError as error:
-        dims = model._inputs.sample_dims or ()
+        dims = model.inputs.sample_dims or ()
         remedy = "If it has another name, pass --rename OLD=NEW."
         if len(dims) > 1 and catalog.source.layout is None:
             remedy = f"If this is a cube, pass --sample-dims {','.join(dims)}."
         raise ColumnError(f"{error} {remedy}") from None
-    return features
 
 
 def _renamed(catalog: Catalog, rename: Mapping[str, str]) -> Catalog:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from daskdr.core.arrays import Array
+from daskdr.estimators.index_model import IndexPredictor
 from daskdr.passes.assessment import on_columns
 from daskdr.passes.overview import Overview, linear_prediction, softmax_prediction
 from daskdr.report.observed import pipeline_of
@@ -26,9 +27,10 @@ _RANK_TOLERANCE = 1e-11
 _ROW_WEIGHT = 1000.0
 
 
-def rival_models(model: Any, prepared: Prepared, seed: int) -> dict[str, Any]:
+def rival_models(model: IndexPredictor, prepared: Prepared, seed: int) -> dict[str, IndexPredictor]:
     """The model before selection and, beside a search, the paper's pipeline on all columns."""
-    rows, pipeline, rivals = prepared.rows, pipeline_of(model), {}
+    rows, pipeline = prepared.rows, pipeline_of(model)
+    rivals: dict[str, IndexPredictor] = {}
     if not pipeline.support_.all():
         with aside("Before selection"):
             rivals["all_columns"] = pipeline.without_selection(rows)
@@ -41,12 +43,11 @@ def rival_models(model: Any, prepared: Prepared, seed: int) -> dict[str, Any]:
     return rivals
 
 
-def predictors(models: dict[str, Any], prepared: Prepared) -> dict[str, Predictor]:
+def predictors(models: dict[str, IndexPredictor], prepared: Prepared) -> dict[str, Predictor]:
     """The fitted index models, then linear regression and the mean."""
     classes = prepared.rows.classes
-    method = "_predict" if classes is None else "_predict_proba"
     functions: dict[str, Predictor] = {
-        role: partial(on_columns, model._used_features(), model._row_function(method))
+        role: partial(on_columns, model.model_.used.tolist(), model.model_.mean)
         for role, model in models.items()
     }
     if classes is None:

@@ -14,6 +14,7 @@ import daskdr
 from daskdr.catalog.catalog import is_location
 from daskdr.catalog.locations import without_secrets
 from daskdr.core.arrays import Array
+from daskdr.estimators.index_model import IndexPredictor
 from daskdr.report.observed import column_spreads, pipeline_of
 from daskdr.workflows.notes import doubtful_values
 from daskdr.workflows.options import FitOptions
@@ -45,17 +46,15 @@ def describe_rows(prepared: Prepared) -> dict[str, Any]:
     }
 
 
-def describe_model(model: Any, errors: Array | None) -> dict[str, Any]:
+def describe_model(model: IndexPredictor, errors: Array | None) -> dict[str, Any]:
     """The indices and the link. `errors` are the coefficients' standard errors."""
     pipeline = pipeline_of(model)
     components = range(pipeline.n_components_)
     spreads = np.zeros(len(pipeline.support_))
-    spreads[pipeline.support_] = column_spreads(model)
-    selected = {int(j): model._inputs.names[j] for j in np.flatnonzero(pipeline.support_)}
-    treatment = pipeline.columns_
+    spreads[pipeline.support_] = column_spreads(fitted := model.model_)
     return {
-        "selected": list(selected.values()),
-        "terms": [treatment._expression(j, n) if treatment else n for j, n in selected.items()],
+        "selected": fitted.used_names,
+        "terms": fitted.terms(fitted.used_names),
         "n_components": pipeline.n_components_,
         "formulas": [model.formula(k) for k in components],
         "rounded_formulas": [model.formula(k, digits=4) for k in components],

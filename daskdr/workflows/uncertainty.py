@@ -1,11 +1,11 @@
 """The standard errors of a fit's coefficients."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.base import clone
 
 from daskdr.core.arrays import Array
+from daskdr.estimators.index_model import IndexPredictor
+from daskdr.estimators.reduction.base import Reducer
 from daskdr.estimators.reduction.study import Study
 from daskdr.passes.needs import Needs
 from daskdr.passes.rows import Rows
@@ -15,7 +15,7 @@ _RESAMPLES, _GROUPS = 100, 64
 _MOST_BOOTSTRAPPED_COLUMNS = 200
 
 
-def coefficient_errors(model: Any, rows: Rows) -> Array | None:
+def coefficient_errors(model: IndexPredictor, rows: Rows) -> Array | None:
     """In the shape of ``components_``, given the selection. None if they cannot be told.
 
     A search has its own. A pipeline's come from a bootstrap, in one read of the selected columns.
@@ -36,7 +36,7 @@ def coefficient_errors(model: Any, rows: Rows) -> Array | None:
     return None
 
 
-def _bootstrap(fitted: Any, rows: Rows) -> Array:
+def _bootstrap(fitted: Reducer, rows: Rows) -> Array:
     count = fitted.n_components_
     reducer = clone(fitted).set_params(n_components=count)
     study = Study.of(reducer, rows, Needs(n_groups=_GROUPS), corrected=True)

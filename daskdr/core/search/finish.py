@@ -14,7 +14,7 @@ from daskdr.core.search.problem import Problem
 from daskdr.core.search.refine import refine, relay
 from daskdr.core.search.scaling import ColumnScale, Observations
 from daskdr.core.search.starts import starting_directions
-from daskdr.core.search.treatments import Treatment
+from daskdr.core.search.treatments import Transforms
 from daskdr.core.search.trials import Model, Recipe, fewer_columns, on_plain_columns, rescreened
 from daskdr.core.search.uncertainty import direction_moves
 
@@ -29,7 +29,7 @@ class FoundIndices:
     Each index has unit variance. `shares` divides the link's squared slope among them.
     """
 
-    treatment: Treatment
+    treatment: Transforms
     used: Array
     mean: Array
     components: Array

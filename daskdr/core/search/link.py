@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from daskdr.core.arrays import Array
+from daskdr.core.link import Distribution, QuantileDistribution, TypicalRows
 from daskdr.core.search import growth
 from daskdr.core.search.curves import RIGID, CurveSum, centre_and_spread, invert
 from daskdr.core.search.neighbors import Neighbors, window_shape
@@ -26,7 +27,7 @@ _BATCH_ROWS = 2**15
 
 @storable
 @dataclass(frozen=True)
-class Link:
+class CurveLink:
     """Curves of the indices, the scale of their target, and its standardised noise variance."""
 
     curves: CurveSum
@@ -34,7 +35,7 @@ class Link:
     noise: float
 
     @staticmethod
-    def of(observations: Observations, n_curves: int) -> Link:
+    def of(observations: Observations, n_curves: int) -> CurveLink:
         """Fit a curve of each column, then oblique ones until there are `n_curves`."""
         x = np.ascontiguousarray(observations.x, np.float64)
         centres, spreads = centre_and_spread(x)
@@ -47,7 +48,9 @@ class Link:
             fit = growth.add_curves(problem, fit, min(fit.link.n_curves + 4, n_curves))
             fit = refine(problem, relay(problem, fit), _STEPS)
         mixing = fit.directions / spreads[:, None]
-        return Link(fit.link.in_terms_of(mixing, -centres @ mixing), observations.target, fit.noise)
+        return CurveLink(
+            fit.link.in_terms_of(mixing, -centres @ mixing), observations.target, fit.noise
+        )
 
     def means(self, indices: Array) -> Array:
         """The expected targets."""
@@ -62,10 +65,10 @@ class Link:
         values = curves.curves(positions, output)[0] + positions * slopes
         return np.asarray(values * self.target.spread)
 
-    def flattened(self, observations: Observations) -> Link:
+    def flattened(self, observations: Observations) -> CurveLink:
         """The link that ignores the indices and gives the mean."""
         problem = observations.problem(observations.x)
-        constant = CurveSum.constant(problem.targets, problem.weights, 4, problem.logistic)
+        constant = CurveSum.constant(problem.targets, problem.weights, 4, problem.classifies)
         coefficients = np.zeros_like(self.curves.coefficients)
         coefficients[:, self.curves.intercept_at] = constant.coefficients[:, 0]
         stiffness = np.full_like(self.curves.stiffness, RIGID)
@@ -80,14 +83,14 @@ class Link:
         for start in range(0, len(y), _BATCH_ROWS):
             rows = slice(start, start + _BATCH_ROWS)
             x = np.array(indices[rows], float, order="C")
-            problem = Problem(x, self.target.targets(y[rows]), weights[rows], curves.logistic)
+            problem = Problem(x, self.target.targets(y[rows]), weights[rows], self.target.loss)
             scores, positions = curves.scores(x), curves.positions(x)
             for output in curves.outputs:
                 working = problem.working(scores, output, fit)
                 total[output] += curves.gram(x, positions, *working, precise=True)
         return total
 
-    def corrected(self, equations: Array) -> Link:
+    def corrected(self, equations: Array) -> CurveLink:
         """The link after the Newton step that the summed `equations` give."""
         coefficients = self.curves.coefficients.copy()
         for output, gram in enumerate(equations):
@@ -100,42 +103,41 @@ class Link:
 @storable
 @dataclass(frozen=True, eq=False)
 class SampledLink:
-    """A link with a sample of its rows, which tells how y scatters and where the data end.
+    """A `Link` of curves, with a sample that tells how y scatters and where the data end.
 
     With `n_neighbors`, predictions are the mean of the link's and those of a local linear fit.
     """
 
-    link: Link
+    link: CurveLink
     indices: Array
     y: Array
     weights: Array
     n_neighbors: float | None
 
     @staticmethod
-    def of(link: Link, observations: Observations, n_neighbors: float | None) -> SampledLink:
+    def of(link: CurveLink, observations: Observations, n_neighbors: float | None) -> SampledLink:
         """Keep as many of the `observations`, whose x are the indices, as will be needed."""
         kept = observations if n_neighbors else observations.head(_SCATTER_ROWS)
         indices = np.array(kept.x, float, order="C")
         return SampledLink(link, indices, kept.y.copy(), kept.weights.copy(), n_neighbors)
 
-    def predict(self, indices: Array, omit: Array | None = None) -> Array:
+    def mean(self, indices: Array, omit: Array | None = None) -> Array:
         """Values of y, or one probability per class. `omit` names sampled rows to leave out."""
         means = self.link.means(indices)
         if self.n_neighbors:
             means = (means + self._neighbors.predict(indices, omit)) / 2
         return self.link.target.predictions(means)
 
-    def predict_proba(self, indices: Array) -> Array:
-        """One probability per class."""
-        return self.predict(indices)
+    def distribution(self, indices: Array) -> Distribution:
+        """The spread of the sample's residuals near each row."""
+        return QuantileDistribution(
+            lambda levels: self._noise.quantiles(indices, self.mean(indices), levels),
+            lambda: self._noise.deviation(indices),
+        )
 
-    def predict_quantiles(self, indices: Array, quantiles: Array) -> Array:
-        """Conditional quantiles of y, as rows x quantiles."""
-        return self._noise.quantiles(indices, self.predict(indices), np.asarray(quantiles, float))
-
-    def predict_std(self, indices: Array) -> Array:
-        """The standard deviation of y about the prediction."""
-        return self._noise.deviation(indices)
+    def typical_rows(self) -> TypicalRows:
+        """The sample."""
+        return TypicalRows(self.indices, self.y, self.weights)
 
     def curves(self, indices: Array) -> Array:
         """What each curve adds to the prediction, centred on the sample."""
@@ -150,7 +152,7 @@ class SampledLink:
         indices, y, weights = (
             part[:_SCATTER_ROWS] for part in (self.indices, self.y, self.weights)
         )
-        residuals = y - self.predict(indices, np.arange(len(y)))
+        residuals = y - self.mean(indices, np.arange(len(y)))
         rows = Points.of_rows(indices, y, weights / weights.mean())
         return Noise(rows, residuals, window_shape(self.link.curves, indices))
 

@@ -7,22 +7,26 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskdr.core.arrays import Array
+from daskdr.core.losses import LogisticLoss, Loss, SquaredLoss
 from daskdr.core.search.curves import CurveSum
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Standardised predictors, targets (rows x outputs) and weights.
+    """Standardised predictors, targets (rows x outputs), weights and the loss to lower.
 
-    The weights add up to the effective number of rows. Residuals beyond `outlier` standard
-    deviations pull no harder than those at it (Huber's loss).
+    The weights add up to the effective number of rows.
     """
 
     x: Array
     targets: Array
     weights: Array
-    logistic: bool
-    outlier: float = 1e9
+    loss: Loss
+
+    @property
+    def classifies(self) -> bool:
+        """Whether the targets are indicators of classes."""
+        return isinstance(self.loss, LogisticLoss)
 
     def take(self, rows: Array | slice) -> Problem:
         """The same problem on some of its rows."""
@@ -37,29 +41,18 @@ class Problem:
 
     def robust(self) -> Problem:
         """Discount outliers: much where a few of them could turn an index, little otherwise."""
-        return replace(self, outlier=max(1.4, 1.4 * (len(self.x) / 1000) ** 0.3))
+        if not isinstance(self.loss, SquaredLoss):
+            return self
+        return replace(self, loss=SquaredLoss(max(1.4, 1.4 * (len(self.x) / 1000) ** 0.3)))
 
     def working(self, scores: Array, output: int, fit: IndexFit) -> tuple[Array, Array]:
         """The root weights and the residuals of one output's least-squares step."""
-        means = fit.link.means(scores[:, output])
-        residuals = self.targets[:, output] - means
-        if self.logistic:
-            # The floor keeps a confident mistake from asking for an endless step.
-            variances = np.maximum(means * (1 - means), 0.02 * np.abs(residuals) + 1e-6)
-            return np.sqrt(self.weights * variances), residuals / variances
-        limit = self.outlier * np.sqrt(fit.noise)
-        pulls = limit / np.maximum(np.abs(residuals), limit)
-        return np.sqrt(self.weights * pulls / fit.noise), residuals
+        targets = self.targets[:, output]
+        return self.loss.working(targets, scores[:, output], fit.noise, self.weights)
 
     def deviance(self, scores: Array, fit: IndexFit) -> float:
         """Minus twice the log posterior of a fit that gives these scores."""
-        if self.logistic:
-            softplus = np.maximum(scores, 0) + np.log1p(np.exp(-np.abs(scores)))
-            losses = 2 * (softplus - self.targets * scores)
-        else:
-            sizes = np.abs(self.targets - scores) / np.sqrt(fit.noise)
-            capped = np.minimum(sizes, self.outlier)
-            losses = capped * (2 * sizes - capped)
+        losses = self.loss.deviances(self.targets, scores, fit.noise)
         link = fit.link
         curves = np.vdot([link.sizes(each) for each in link.coefficients], link.stiffness)
         directions = fit.column_precision @ (fit.directions**2).sum(axis=1)
@@ -89,7 +82,7 @@ class IndexFit:
     @staticmethod
     def empty(problem: Problem, n_knots: int) -> IndexFit:
         """No index yet: the prediction is the mean."""
-        link = CurveSum.constant(problem.targets, problem.weights, n_knots, problem.logistic)
+        link = CurveSum.constant(problem.targets, problem.weights, n_knots, problem.classifies)
         n_columns = problem.x.shape[1]
         return IndexFit(np.zeros((n_columns, 0)), link, np.ones(n_columns))
 

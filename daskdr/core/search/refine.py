@@ -35,7 +35,7 @@ def refine(
                 fit, scores, damping = trial, trial_scores, damping / 4
                 break
             damping = max(damping * 8, 0.01)
-        if not problem.logistic:
+        if not problem.classifies:
             squares = problem.weights @ (problem.targets[:, 0] - scores[:, 0]) ** 2
             n_rows = problem.weights.sum()
             noise = squares / max(n_rows - step.freedom, n_rows / 10)

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskdr.core.arrays import Array
+from daskdr.core.losses import LogisticLoss, Loss, SquaredLoss
 from daskdr.core.sample import Sample
 from daskdr.core.search.curves import centre_and_spread
 from daskdr.core.search.problem import Problem
-from daskdr.core.search.treatments import Treatment
+from daskdr.core.search.treatments import Transforms
 from daskdr.core.smoothing.points import indicators
 from daskdr.core.storable import storable
 
@@ -36,6 +37,11 @@ class TargetScale:
         spread = float(np.sqrt(np.average((y - centre) ** 2, weights=weights)))
         return TargetScale(centre, spread or 1.0, 0)
 
+    @property
+    def loss(self) -> Loss:
+        """What a fit to these targets minimises."""
+        return LogisticLoss() if self.n_classes else SquaredLoss()
+
     def targets(self, y: Array) -> Array:
         """One column per output."""
         if not self.n_classes:
@@ -53,12 +59,12 @@ class TargetScale:
 class ColumnScale:
     """A treatment of the columns, then a shift and a stretch that no outlier can upset."""
 
-    treatment: Treatment
+    treatment: Transforms
     centres: Array
     spreads: Array
 
     @staticmethod
-    def of(x: Array, treatment: Treatment) -> ColumnScale:
+    def of(x: Array, treatment: Transforms) -> ColumnScale:
         """The scale of these rows."""
         return ColumnScale(treatment, *centre_and_spread(treatment.apply(x)))
 
@@ -104,4 +110,4 @@ class Observations:
     def problem(self, x: Array) -> Problem:
         """The problem of predicting the leading rows from `x`, which has one row for each."""
         targets = self.target.targets(self.y[: len(x)])
-        return Problem(x, targets, self.weights[: len(x)], bool(self.target.n_classes))
+        return Problem(x, targets, self.weights[: len(x)], self.target.loss)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,10 +20,11 @@ _WIDTHS_TRIED = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01)
 
 @storable
 @dataclass(frozen=True)
-class Treatment:
-    """Per column: clip to (`low`, `high`), or take ``arcsinh((x - centre) / width)``.
+class Transforms:
+    """A `Treatment` of one term per column.
 
-    Infinite limits and a zero width leave a column as it is.
+    It may clip to (`low`, `high`), or take ``arcsinh((x - centre) / width)``. Infinite limits and
+    a zero width leave a column as it is.
     """
 
     low: Array
@@ -35,10 +37,15 @@ class Treatment:
         """Which columns are not left as they are."""
         return np.asarray(np.isfinite(self.low) | (self.widths > 0))
 
-    def take(self, columns: Array | slice) -> Treatment:
+    @property
+    def predictors(self) -> Array:
+        """Each term has a column of its own."""
+        return np.arange(len(self.widths))
+
+    def take(self, columns: Array | slice) -> Transforms:
         """The treatment of some of the columns."""
         parts = (self.low, self.high, self.centres, self.widths)
-        return Treatment(*(part[columns] for part in parts))
+        return Transforms(*(part[columns] for part in parts))
 
     def apply(self, x: Array) -> Array:
         """The treated columns."""
@@ -48,8 +55,11 @@ class Treatment:
         treated[:, bent] = np.arcsinh((treated[:, bent] - self.centres[bent]) / self.widths[bent])
         return treated
 
-    def expression(self, column: int, name: str) -> str:
-        """One treated column as text."""
+    def expressions(self, names: Sequence[str]) -> list[str]:
+        """The treated columns as text."""
+        return [self._expression(column, name) for column, name in enumerate(names)]
+
+    def _expression(self, column: int, name: str) -> str:
         if width := float(self.widths[column]):
             centre = float(self.centres[column])
             shifted = f"({name} {'+' if centre < 0 else '-'} {abs(centre)!r})" if centre else name
@@ -59,21 +69,21 @@ class Treatment:
         return name
 
 
-def fit_treatment(x: Array, method: str) -> Treatment:
+def fit_treatment(x: Array, method: str) -> Transforms:
     """Treat the columns of `x` that need it, by one of `TREATMENTS`."""
     n_columns = x.shape[1]
     endless, zeros = np.full(n_columns, np.inf), np.zeros(n_columns)
     if method == "raw":
-        return Treatment(-endless, endless, zeros, zeros)
+        return Transforms(-endless, endless, zeros, zeros)
     ordered = np.sort(x.T, axis=1).T
     quantiles = ordered[np.round(_LEVELS * (len(x) - 1)).astype(int)]
     if method == "monotone":
-        return Treatment(-endless, endless, *_straightening(quantiles))
+        return Transforms(-endless, endless, *_straightening(quantiles))
     low, high = quantiles[0], quantiles[-1]
     # A normal column never has a value this far out, and is left alone.
     wild = (np.maximum(low - ordered[0], ordered[-1] - high) > 0.6 * (high - low)) & (high > low)
     low, high = (_rounded(limit, high - low) for limit in (low, high))
-    return Treatment(np.where(wild, low, -endless), np.where(wild, high, endless), zeros, zeros)
+    return Transforms(np.where(wild, low, -endless), np.where(wild, high, endless), zeros, zeros)
 
 
 def _straightening(quantiles: Array) -> tuple[Array, Array]:

@@ -81,7 +81,7 @@ class Trials:
     def scored(self, recipe: Recipe, fold: int, problem: Problem, model: Model) -> Scored:
         """The model and its losses on the fold. Its curves are first made to give means."""
         fit = model.fit
-        if not problem.logistic:
+        if not problem.classifies:
             fit = refine(problem.using(model.basis), fit, 1, move=False)
         held_out = self.problems[recipe.columns].take(self.folds.validation[fold])
         return model, replace(model, fit=fit).predict(held_out.x)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from daskdr.core.arrays import Array
+from daskdr.core.losses import SquaredLoss
 from daskdr.core.search.problem import IndexFit, Problem
 from daskdr.core.search.step import grams, linearise
 
@@ -28,9 +29,9 @@ def direction_moves(problem: Problem, fit: IndexFit, keys: Array) -> Array:
             pull += gram[size:-1, -1] - gram[:size, -1] @ coupling
     n_units = min(problem.weights.sum(), groups.max() + 1)
     inflation = n_units / max(n_units - step.freedom, n_units / 3)
-    if not problem.logistic:
+    if isinstance(problem.loss, SquaredLoss):
         # A capped residual adds to the steps' curvature, but not to that of the loss itself.
-        excess = np.abs(problem.targets - scores) / (problem.outlier * np.sqrt(fit.noise))
+        excess = np.abs(problem.targets - scores) / (problem.loss.outlier * np.sqrt(fit.noise))
         inflation *= (np.mean(1 / np.maximum(excess, 1)) / max(np.mean(excess < 1), 0.1)) ** 2
     # Directions that stop short of the best fit, or were never refined, are that much less sure.
     pulls = np.vstack([(pulls - pulls.mean(axis=0)) * np.sqrt(inflation), pulls.sum(axis=0)])

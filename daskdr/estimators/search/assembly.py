@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
 from daskdr.core.accumulate import accumulate
+from daskdr.core.projection import MAX_IMPUTED_COLUMNS
 from daskdr.core.search.finish import FoundIndices
-from daskdr.core.search.link import Link, SampledLink
+from daskdr.core.search.link import CurveLink, SampledLink
 from daskdr.estimators.index_model import (
-    MAX_IMPUTED_COLUMNS,
     IndexClassifier,
     IndexModel,
     IndexRegression,
 )
+from daskdr.estimators.predictors import Predictor
 from daskdr.estimators.search.columns import ColumnTreatment
 from daskdr.estimators.search.curve_sum import CurveSumClassifier, CurveSumRegression
 from daskdr.estimators.search.refined import RefinedIndices
@@ -30,52 +33,52 @@ from daskdr.passes.rows import Rows
 _NEIGHBOR_GROWTH = 0.4
 
 
-def smoother_for(
-    search: Search, chosen: Candidate, found: FoundIndices, flat: bool, **options: Any
-) -> Any:
-    """The unfitted link of the `chosen` kind. Curves start from those `found`, unless `flat`."""
-    observations = search.observations
-    classes = bool(observations.target.n_classes)
-    if chosen.link == "kernel":
-        kernel = KernelClassifier if classes else KernelRegression
-        return kernel(bandwidth="neighbors", random_state=options["random_state"])
-    more_rows = len(observations.y) / search.race.n_rows
-    n_neighbors = round(chosen.n_neighbors * more_rows**_NEIGHBOR_GROWTH) or None
-    indexed = replace(observations, x=found.project(found.treated(observations.x)))
-    link = Link(found.link, observations.target, found.noise)
-    start = SampledLink.of(link.flattened(indexed) if flat else link, indexed, n_neighbors)
-    kind = CurveSumClassifier if classes else CurveSumRegression
-    return kind(n_curves=chosen.n_curves, n_neighbors=n_neighbors, start=start, **options)
-
-
 def assemble(
     rows: Rows,
     search: Search,
-    method: str,
-    indices: tuple[FoundIndices, FoundIndices],
-    smoother: Any,
+    chosen: Candidate,
+    found: FoundIndices,
+    full: FoundIndices,
+    has_signal: bool,
     **options: Any,
 ) -> IndexModel:
-    """Fit `smoother` to `rows`, on the first of `indices`; the second is from before selection.
+    """The pipeline that `chosen` describes, fitted to `rows` from where the search left off.
 
-    `method` is the treatment of the columns, and `options` are `max_rows` and `random_state`.
+    `found` are its indices, and `full` those before selection. The link is flat unless the search
+    `has_signal`. `options` are `max_rows` and `random_state`.
     """
-    (found, full), observations, seed = indices, search.observations, options["random_state"]
-    options["n_components"] = len(found.components)
-    kind = IndexRegression if rows.classes is None else IndexClassifier
-    model = kind(reducer=RefinedIndices(**options), smoother=smoother, random_state=seed)
+    observations, seed = search.observations, options["random_state"]
+    classifies, treated = rows.classes is not None, found.treated(observations.x)
+    smoother: Predictor
+    fit: Callable[[Predictor, Rows], Predictor]
+    if chosen.link == "kernel":
+        kernel = KernelClassifier if classifies else KernelRegression
+        smoother, fit = kernel(bandwidth="neighbors", random_state=seed), Predictor.fit
+    else:
+        more_rows = len(observations.y) / search.race.n_rows
+        n_neighbors = round(chosen.n_neighbors * more_rows**_NEIGHBOR_GROWTH) or None
+        indexed = replace(observations, x=found.project(treated))
+        link = CurveLink(found.link, observations.target, found.noise)
+        start = SampledLink.of(
+            link if has_signal else link.flattened(indexed), indexed, n_neighbors
+        )
+        curves = CurveSumClassifier if classifies else CurveSumRegression
+        smoother = curves(n_curves=chosen.n_curves, n_neighbors=n_neighbors, **options)
+        fit = partial(curves._adopt, link=start)
+
+    reducer = RefinedIndices(n_components=len(found.components), **options)
+    model = (IndexClassifier if classifies else IndexRegression)(
+        reducer=reducer, smoother=smoother, features=found.used.tolist(), random_state=seed
+    )
     model.columns_ = model.selector_ = None
-    if method != "raw":
-        model.columns = ColumnTreatment(method=method, random_state=seed)
+    if chosen.recipe.columns != "raw":
+        model.columns = ColumnTreatment(method=chosen.recipe.columns, random_state=seed)
         model.columns_ = clone(model.columns)._adopt(found.treatment, rows)
-    model.full_reducer_ = RefinedIndices(**options)._adopt(full, rows)
+    model.full_reducer_ = clone(reducer)._adopt(full, rows)
     on_support = replace(found, used=np.arange(len(found.used)))
-    reducer = RefinedIndices(**options)._adopt(on_support, rows.columns(found.used))
     moments = None
     if len(found.used) <= MAX_IMPUTED_COLUMNS:
-        moments = accumulate(found.treated(observations.x), observations.weights)[0]
-    model._link(rows, reducer, np.isin(np.arange(rows.n_features), found.used), moments)
-    if hasattr(smoother, "start"):
-        # Those curves suit only these indices, so a clone must not begin from them.
-        smoother.start = model.smoother_.start = None
+        moments = accumulate(treated, observations.weights)[0]
+    fitted = clone(reducer)._adopt(on_support, rows.columns(found.used))
+    model._fit_link(rows, fitted, found.used, moments, fit)
     return model

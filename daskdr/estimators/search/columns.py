@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from daskdr.core.arrays import Array
-from daskdr.core.search.treatments import TREATMENTS, Treatment, fit_treatment
+from daskdr.core.search.treatments import TREATMENTS, Transforms, fit_treatment
 from daskdr.core.storable import storable
 from daskdr.estimators.base import Estimator
 from daskdr.estimators.options import one_of
@@ -59,8 +57,7 @@ class ColumnTreatment(OneToOneFeatureMixin, TransformerMixin, Estimator):
         import xarray as xr
 
         check_is_fitted(self)
-        features = enumerate(self._inputs.features)
-        formulas = [self._expression(j, feature.spelling) for j, feature in features]
+        formulas = self.treatment_.expressions([each.spelling for each in self._inputs.features])
         return xr.Dataset(
             {"changed": ("feature", self.changed_), "formula": ("feature", formulas)},
             {"feature": self._inputs.names},
@@ -73,13 +70,7 @@ class ColumnTreatment(OneToOneFeatureMixin, TransformerMixin, Estimator):
         sample = sample_rows(rows, max(_SAMPLED_VALUES // rows.n_features, 2000))
         self._adopt(fit_treatment(np.asarray(sample.x, np.float64), self.method), rows)
 
-    def _adopt(self, treatment: Treatment, rows: Rows) -> Self:
+    def _adopt(self, treatment: Transforms, rows: Rows) -> Self:
         self.treatment_, self.changed_ = treatment, treatment.changed
         self._remember(rows.inputs)
         return self
-
-    def _function(self, positions: Array) -> Callable[[Array], Array]:
-        return self.treatment_.take(positions).apply
-
-    def _expression(self, position: int, name: str) -> str:
-        return self.treatment_.expression(position, name)

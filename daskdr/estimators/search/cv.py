@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from daskdr.core.arrays import Array
+from daskdr.core.link import WidenedLink
 from daskdr.core.search.starts import start_names
 from daskdr.core.search.treatments import TREATMENTS
 from daskdr.core.storable import storable
@@ -16,10 +16,11 @@ from daskdr.engine.scheduling import one_blas_thread
 from daskdr.estimators.index_model import IndexPredictor
 from daskdr.estimators.options import one_of, whole_number
 from daskdr.estimators.predictors import Classifier, Regressor
-from daskdr.estimators.search.assembly import assemble, smoother_for
+from daskdr.estimators.search.assembly import assemble
 from daskdr.estimators.search.results import MEAN, Tables, parameters
 from daskdr.estimators.search.search import FEWEST_ROWS, Search, independent_columns, observe
 from daskdr.estimators.search.standings import Candidate
+from daskdr.passes.model import FittedModel
 from daskdr.passes.rows import Rows
 
 if TYPE_CHECKING:
@@ -44,13 +45,10 @@ class IndexSearch(IndexPredictor):
         self.select = select
         self.random_state = random_state
 
-    def formula(self, component: int = 0, *, digits: int | None = None) -> str:
-        """An index as an expression that `derive` accepts, with the columns' transforms.
-
-        It is exact by default. With `digits`, each coefficient is rounded to that many.
-        """
-        check_is_fitted(self)
-        return self.best_estimator_.formula(component, digits=digits)
+    @property
+    def model_(self) -> FittedModel:  # type: ignore[override]
+        """That of `best_estimator_`."""
+        return self.best_estimator_.model_
 
     def to_xarray(self) -> xr.Dataset:
         """The chosen model, its coefficients' errors and every candidate, with labels."""
@@ -75,12 +73,11 @@ class IndexSearch(IndexPredictor):
                 grown, chosen.n_columns, orthogonal=chosen.link != "curves"
             )
             options = {"max_rows": self.max_rows, "random_state": self.random_state}
-            smoother = smoother_for(search, chosen, found, not self.found_signal_, **options)
-            best = assemble(rows, search, chosen.recipe.columns, (found, full), smoother, **options)
+            best = assemble(rows, search, chosen, found, full, self.found_signal_, **options)
             if self.found_signal_ and rows.classes is None:
-                best.widening_ = search.optimism(curves, found)
-        self.best_estimator_, self.n_components_ = best, best.n_components_
-        self.support_, self.components_ = best.support_, best.components_
+                link = WidenedLink(best.model_.link, search.optimism(curves, found))
+                best.model_ = replace(best.model_, link=link) if link.factor > 1 else best.model_
+        self.best_estimator_ = best
         self.component_errors_ = np.zeros_like(best.components_)
         self.component_errors_[:, found.used] = found.errors
         self.best_params_ = dict(MEAN)
@@ -112,15 +109,6 @@ class IndexSearch(IndexPredictor):
         self.cv_results_ = tables.everything(chosen if self.found_signal_ else None)
         self.best_error_ = float(self.cv_results_["error"][self.cv_results_["chosen"]][0])
         return grown, curves, chosen
-
-    def _used_features(self) -> Sequence[int]:
-        return self.best_estimator_._used_features()
-
-    def _row_function(self, method: str, **options: Any) -> Callable[[Array], Array]:
-        return self.best_estimator_._row_function(method, **options)
-
-    def _imputer(self) -> Callable[[Array, Array], Array]:
-        return self.best_estimator_._imputer()
 
 
 @storable
@@ -174,7 +162,3 @@ class IndexClassifierCV(IndexSearch, Classifier):
     The options and attributes are those of `IndexRegressionCV`. An error is the root of half the
     Brier score, which for two classes is the RMSE of the probability. Labels may be text.
     """
-
-    def _fit_rows(self, rows: Rows) -> None:
-        super()._fit_rows(rows)
-        self.classes_ = np.asarray(rows.classes)

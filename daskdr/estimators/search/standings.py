@@ -162,7 +162,7 @@ class Standings:
             return True
         if self.folds.beats(*losses, 0.0, _OVERWHELMING):
             return True
-        if self._held_out.logistic:
+        if self._held_out.classifies:
             surprises = self._surprise(candidate.means), self._surprise(self._means)
             return self.folds.beats(*surprises, _FINDING_SIGMAS, share)
         # A few huge targets can make up all the error, but they do not upset the ranks.
@@ -183,7 +183,7 @@ class Standings:
         return self.candidates[-1]
 
     def _tempered(self, losses: Array) -> Array:
-        if self._held_out.logistic:
+        if self._held_out.classifies:
             return losses
         sizes = np.sqrt(losses)
         capped = np.minimum(sizes, _OUTLIER * np.sqrt(self._least) + 1e-3)

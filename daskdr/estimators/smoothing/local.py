@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
 from sklearn.utils.validation import check_is_fitted
 
-from daskdr.core.arrays import Array
 from daskdr.core.smoothing.curve import Curve
 from daskdr.core.smoothing.kernels import Window
-from daskdr.core.smoothing.model import LocalModel
+from daskdr.core.smoothing.link import KernelLink
 from daskdr.core.smoothing.scoring import Trial, score_window
 from daskdr.core.smoothing.selection import (
     KSMOOTH_CUT,
@@ -26,12 +24,15 @@ from daskdr.core.smoothing.training import Training
 from daskdr.errors import InputError
 from daskdr.estimators.base import GroupedEstimator
 from daskdr.estimators.options import number, one_of
+from daskdr.estimators.predictors import Predictor
 from daskdr.estimators.smoothing.windowed import (
     SCORED_SAMPLE,
     WindowEstimator,
     best_of,
     start_selection,
 )
+from daskdr.passes.mapping import in_double
+from daskdr.passes.model import FittedModel
 
 _MOST_TERMS = 256
 _MOST_ROWS_TO_SCORE_ONE = 5000
@@ -39,7 +40,7 @@ _TIE = 1e-13
 _DIAGNOSTICS = ("weight", "degree", "distance")
 
 
-class LocalEstimator(WindowEstimator, GroupedEstimator):
+class LocalEstimator(WindowEstimator, GroupedEstimator, Predictor):
     """A local polynomial model of y, or of each class's indicator."""
 
     _bandwidth_names: ClassVar[tuple[str, ...]] = ("cv", "neighbors")
@@ -48,9 +49,10 @@ class LocalEstimator(WindowEstimator, GroupedEstimator):
     n_neighbors: float | None
     guard: bool
 
-    def predict_outside(self, X: Any) -> Any:
-        """1 for each row that is far from the training rows, else 0; NaN if it lacks a value."""
-        return self._apply(X, self._row_function("_outside_flag"), "outside")
+    @property
+    def model_(self) -> FittedModel:  # type: ignore[override]
+        """The model whose link is this smoother."""
+        return FittedModel.of_link(self._inputs, self._link)
 
     def diagnose(self, X: Any) -> Any:
         """Three columns that tell how well the training rows support each prediction.
@@ -59,7 +61,7 @@ class LocalEstimator(WindowEstimator, GroupedEstimator):
         rows answer); and the distance from the training rows, above 1 where `predict_outside` is 1.
         """
         columns = "diagnostic", list(_DIAGNOSTICS)
-        return self._apply(X, self._row_function("_diagnose"), "diagnostics", columns)
+        return self._apply(X, partial(in_double, self._link.diagnose), "diagnostics", columns)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -155,17 +157,7 @@ class LocalEstimator(WindowEstimator, GroupedEstimator):
             return best_of(selection, paper_windows(training, window))
         return self._cross_validate(selection, training, window)
 
-    def _row_function(self, method: str, **options: Any) -> Callable[[Array], Array]:
+    @property
+    def _link(self) -> KernelLink:
         check_is_fitted(self)
-        model = LocalModel(self._curve, self._map)
-        return partial(getattr(model, method.removeprefix("_")), **options)
-
-    def _training_sample(self) -> tuple[Array, Array, Array]:
-        """x, y and weight of the sampled rows, for plots. The weights add up to `n_samples_`.
-
-        For a classifier, y holds class numbers.
-        """
-        training = self._curve.training
-        rows = training.rows
-        y = rows.y[0] + training.offset if len(rows.y) == 1 else rows.y.argmax(axis=0)
-        return rows.x.T, y, rows.weight * (self.n_samples_ / len(rows))
+        return KernelLink(self._curve, self._map, self._inputs.classes is not None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
@@ -12,6 +13,7 @@ from daskdr.errors import InputError
 from daskdr.estimators.options import one_of, whole_number
 from daskdr.estimators.predictors import Regressor
 from daskdr.estimators.smoothing.local import LocalEstimator
+from daskdr.passes.mapping import in_double
 from daskdr.passes.rows import Rows
 
 
@@ -92,13 +94,10 @@ class KernelRegression(LocalEstimator, Regressor):
         self.max_rows = max_rows
         self.random_state = random_state
 
-    def predict_std(self, X: Any) -> Any:
-        """The standard deviation of the target about the prediction, for each row."""
-        return self._result(X, "_predict_std", "standard_deviation")
-
     def standard_error(self, X: Any) -> Any:
         """The standard error of each prediction. It leaves out the bias that smoothing causes."""
-        return self._result(X, "_standard_error", "standard_error")
+        function = partial(in_double, self._link.standard_error)
+        return self._in_target_units(X, function, "standard_error")
 
     def predict_derivative(self, X: Any, order: int = 1) -> Any:
         """Derivatives of the local polynomial along each input: a column for each.
@@ -110,7 +109,7 @@ class KernelRegression(LocalEstimator, Regressor):
             raise InputError(f"A derivative of order {order} needs degree={order} or more.")
         if self._curve.family != "gaussian":
             raise InputError('Derivatives are available only for family="gaussian".')
-        function = self._row_function("_derivative", order=order)
+        function = partial(in_double, partial(self._link.derivative, order=order))
         return self._apply(X, function, "derivative", ("feature", self._inputs.names))
 
     def _check_parameters(self) -> None:

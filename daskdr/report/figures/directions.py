@@ -9,8 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from daskdr.core.arrays import Array
-from daskdr.core.indices import Indices
+from daskdr.core.projection import Directions, indices_of
 from daskdr.errors import InputError
+from daskdr.estimators.base import Estimator
+from daskdr.estimators.index_model import IndexPredictor
 from daskdr.report.figures import style
 from daskdr.report.observed import Observed, column_spreads, index_model_of, pipeline_of
 
@@ -18,13 +20,15 @@ MOST_NAMED = 24
 _MOST_EIGENVALUES = 12
 
 
-def coefficients(model: Any, *, errors: Array | None = None, ax: Axes | None = None) -> Axes:
+def coefficients(
+    model: IndexPredictor, *, errors: Array | None = None, ax: Axes | None = None
+) -> Axes:
     """Each selected column's coefficient in each index, per standard deviation of the column.
 
     Bars are one standard error: the model's own, or `errors` in the shape of ``components_``.
     """
     pipeline, ax = index_model_of(model), style.axes(ax)
-    used, spreads = np.flatnonzero(pipeline.support_), column_spreads(model)
+    used, spreads = np.flatnonzero(pipeline.support_), column_spreads(pipeline.model_)
     scaled = np.isfinite(spreads).all()
     scale = spreads if scaled else 1.0
     values = pipeline.components_[:, used] * scale
@@ -45,7 +49,7 @@ def coefficients(model: Any, *, errors: Array | None = None, ax: Axes | None = N
         ax.set(xlabel="Position of the column", ylabel=quantity)
     else:
         ax.axvline(0, color=style.MUTED, linewidth=0.8, zorder=0)
-        style.name_rows(ax, [model._inputs.names[j] for j in used[order]])
+        style.name_rows(ax, [pipeline.model_.used_names[j] for j in order])
         ax.set_xlabel(quantity)
         if len(values) > 1:
             ax.hlines(np.arange(len(used)) - 0.5, *ax.get_xlim(), style.MUTED, linewidth=0.3)
@@ -56,10 +60,10 @@ def coefficients(model: Any, *, errors: Array | None = None, ax: Axes | None = N
     return ax
 
 
-def eigenvalues(model: Any, *, ax: Axes | None = None) -> Axes:
+def eigenvalues(model: Estimator, *, ax: Axes | None = None) -> Axes:
     """The leading eigenvalues of a reducer, or of an index model's before selection."""
     pipeline = pipeline_of(model)
-    reducer = getattr(pipeline, "full_reducer_", pipeline)
+    reducer: Estimator = getattr(pipeline, "full_reducer_", pipeline)
     values = np.asarray(reducer.eigenvalues_)[:_MOST_EIGENVALUES]
     ax, order = style.axes(ax), np.arange(1, len(values) + 1)
     colors = [style.MODEL if k <= reducer.n_components_ else style.MUTED for k in order]
@@ -69,10 +73,10 @@ def eigenvalues(model: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def selection_counts(model: Any, *, ax: Axes | None = None) -> Axes:
+def selection_counts(model: Estimator, *, ax: Axes | None = None) -> Axes:
     """How often each column occurs in the submodels that `CSS` kept, beside the chance level."""
     pipeline = pipeline_of(model)
-    selector = getattr(pipeline, "selector_", pipeline)
+    selector: Estimator = getattr(pipeline, "selector_", pipeline)
     if not hasattr(selector, "counts_"):
         raise InputError("This figure needs a fitted CSS, or a model whose selector is one.")
     chosen = selector.get_support()
@@ -81,18 +85,19 @@ def selection_counts(model: Any, *, ax: Axes | None = None) -> Axes:
     ax, colors = style.axes(ax), np.where(chosen[shown], style.MODEL, style.MUTED)
     ax.barh(np.arange(len(shown)), selector.counts_[shown], color=list(colors), height=0.7)
     ax.axvline(selector.chance_level_, color=style.INK, linewidth=0.8, linestyle="--")
-    style.name_rows(ax, [selector._inputs.names[j] for j in shown])
+    style.name_rows(ax, selector.to_xarray()["feature"].values[shown])
     ax.set_xlabel(f"Count in the {selector.n_kept_:,} closest submodels")
     return ax
 
 
-def simplified_against_full(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
+def simplified_against_full(
+    model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = None
+) -> Axes:
     """The first index of the selected columns, against the nearest that all columns give."""
     observed, pipeline = Observed.of(model, X, y, all_features=True), pipeline_of(model)
     assert observed.all_x is not None
-    full, everything = pipeline.full_reducer_, np.arange(observed.all_x.shape[1])
-    treatment = pipeline.columns_._function(everything) if pipeline.columns_ else None
-    indices = Indices(full.mean_, full.components_, treatment)(observed.all_x)
+    full, treatment = pipeline.full_reducer_, pipeline.columns_ and pipeline.columns_.treatment_
+    indices = indices_of(treatment, Directions(full.mean_, full.components_), observed.all_x)
     simple = observed.indices[:, 0]
     # Several indices are defined only up to a rotation, and one up to its sign.
     turn = np.linalg.lstsq(indices - indices.mean(axis=0), simple - simple.mean())[0]
@@ -100,7 +105,7 @@ def simplified_against_full(model: Any, X: Any, y: Any = None, *, ax: Axes | Non
     ax, both = style.axes(ax), style.span(nearest, simple)
     style.draw_rows(ax, nearest, simple, observed.weight, (both, both))
     style.draw_diagonal(ax)
-    ax.set_xlabel(f"Index of all {len(everything):,} columns")
+    ax.set_xlabel(f"Index of all {observed.all_x.shape[1]:,} columns")
     ax.set_ylabel(f"Index of the {observed.x.shape[1]:,} selected")
     if nearest.std() and simple.std():
         text = f"r = {np.corrcoef(nearest, simple)[0, 1]:.4f}"

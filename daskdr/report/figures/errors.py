@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from daskdr.errors import InputError
+from daskdr.estimators.index_model import IndexPredictor
 from daskdr.report.figures import style
 from daskdr.report.observed import Observed, calibration_bins
 
@@ -15,7 +16,9 @@ _COVERAGES = np.array([0.1, 0.3, 0.5, 0.68, 0.8, 0.9, 0.95])
 _MOST_CLASSES = 12
 
 
-def predicted_against_true(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
+def predicted_against_true(
+    model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = None
+) -> Axes:
     """The prediction against the truth; for classes, the share of each that goes to each."""
     observed, ax = Observed.of(model, X, y), style.axes(ax)
     if observed.classes is not None:
@@ -25,12 +28,13 @@ def predicted_against_true(model: Any, X: Any, y: Any = None, *, ax: Axes | None
     style.draw_rows(ax, observed.y, observed.prediction, observed.weight, (both, both))
     style.draw_diagonal(ax)
     ax.set(
-        xlabel=style.target_label(model, "True "), ylabel=style.target_label(model, "Predicted ")
+        xlabel=style.target_label(observed.model, "True "),
+        ylabel=style.target_label(observed.model, "Predicted "),
     )
     return ax
 
 
-def residuals(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
+def residuals(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """Prediction less truth against the prediction, with its running median and 68% range."""
     observed, ax = _of_regression(model, X, y), style.axes(ax)
     prediction, residual = observed.prediction, observed.prediction - observed.y
@@ -45,11 +49,11 @@ def residuals(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> A
     ax.plot(centres, low, color=style.MODEL, linewidth=0.8, label="16% and 84%")
     ax.plot(centres, high, color=style.MODEL, linewidth=0.8)
     style.legend(ax, "upper left", ncols=2)
-    ax.set(xlabel=style.target_label(model, "Predicted "), ylabel="Predicted − true")
+    ax.set(xlabel=style.target_label(observed.model, "Predicted "), ylabel="Predicted − true")
     return ax
 
 
-def coverage(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
+def coverage(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """The share of rows inside their interval, against the share that it claims to hold."""
     observed, ax = _of_regression(model, X, y), style.axes(ax)
     shares = np.average(observed.covered(_COVERAGES), axis=0, weights=observed.weight)
@@ -60,7 +64,7 @@ def coverage(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Ax
     return ax
 
 
-def calibration(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
+def calibration(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """How often a class is the true one, against the probability that it was given.
 
     Of two classes the second is judged; of more, each row's likeliest.
@@ -73,14 +77,14 @@ def calibration(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None) ->
     ax = style.axes(ax)
     bars = np.minimum(errors, [happened, 1 - happened]).clip(0)
     ax.errorbar(stated, happened, bars, fmt="o", markersize=4, color=style.DATA, clip_on=False)
-    names = style.class_labels(model)
+    names = style.class_labels(observed.model)
     judged = names[1] if len(names) == 2 else "the likeliest class"
     ax.set(xlim=(0, 1), ylim=(0, 1), xlabel=f"Probability of {judged}", ylabel="Observed share")
     style.draw_diagonal(ax)
     return ax
 
 
-def _of_regression(model: Any, X: Any, y: Any) -> Observed:
+def _of_regression(model: IndexPredictor, X: Any, y: Any) -> Observed:
     observed = Observed.of(model, X, y)
     if observed.classes is not None:
         raise InputError("This figure is for a numeric target; use `calibration` for classes.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,39 +10,42 @@ from matplotlib.axes import Axes
 
 from daskdr.core.arrays import Array
 from daskdr.errors import InputError
+from daskdr.estimators.index_model import IndexPredictor
 from daskdr.estimators.options import whole_number
+from daskdr.passes.model import FittedModel
 from daskdr.report.figures import style
-from daskdr.report.observed import Observed, index_model_of, pipeline_of
+from daskdr.report.observed import Observed, index_model_of
 
 _CURVE_POINTS, _MAP_BINS = 120, 48
 _BAND = np.array([0.05, 0.95])
 
 
-def link(model: Any, X: Any = None, y: Any = None, *, ax: Axes | None = None) -> Axes:
+def link(model: IndexPredictor, X: Any = None, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """The link: a curve with its 90% interval for one index, and a map for two.
 
     With more indices, the map is the mean prediction over the first two. X and y are drawn beneath
     the curve, and bound the map. By default they are the rows that the link has kept.
     """
-    smoother, ax = index_model_of(model).smoother_, style.axes(ax)
+    fitted, ax = index_model_of(model).model_, style.axes(ax)
+    weight: Array | None
     if X is None:
-        indices, truth, weight = smoother._training_sample()
+        indices, truth, weight = fitted.link.typical_rows()
     else:
         observed = Observed.of(model, X, y)
         indices, truth, weight = observed.indices, observed.y, observed.weight
     if indices.shape[1] > 1:
-        _draw_map(ax, model, indices, truth)
-    elif model._inputs.classes is None:
-        _draw_curve(ax, model, indices[:, 0], truth, weight)
-        ax.set_ylabel(style.target_label(model))
+        _draw_map(ax, fitted, indices, truth)
+    elif fitted.inputs.classes is None:
+        _draw_curve(ax, fitted, indices[:, 0], truth, weight)
+        ax.set_ylabel(style.target_label(fitted))
     else:
-        _draw_probabilities(ax, model, indices[:, 0], truth, weight)
+        _draw_probabilities(ax, fitted, indices[:, 0], truth, weight)
     ax.set_xlabel("Index 1")
     return ax
 
 
 def target_against_index(
-    model: Any, X: Any, y: Any = None, *, component: int = 0, ax: Axes | None = None
+    model: IndexPredictor, X: Any, y: Any = None, *, component: int = 0, ax: Axes | None = None
 ) -> Axes:
     """The target against one index; for classes, the histogram of the index in each.
 
@@ -55,11 +59,11 @@ def target_against_index(
     ax.set_xlabel(f"Index {component + 1}")
     if observed.classes is None:
         style.draw_rows(ax, index, observed.y, observed.weight)
-        ax.set_ylabel(style.target_label(model))
+        ax.set_ylabel(style.target_label(observed.model))
         return ax
     edges = np.linspace(*style.span(index), 51)
     weight = np.ones(len(index)) if observed.weight is None else observed.weight
-    for k, name in enumerate(style.class_labels(model)[: len(style.CLASS_COLORS)]):
+    for k, name in enumerate(style.class_labels(observed.model)[: len(style.CLASS_COLORS)]):
         shares = np.histogram(index, edges, weights=weight * (observed.y == k))[0] / weight.sum()
         ax.stairs(shares, edges, color=style.CLASS_COLORS[k], linewidth=1.4, label=f" {name}")
     ax.set_ylabel("Share of the rows")
@@ -67,7 +71,7 @@ def target_against_index(
     return ax
 
 
-def index_plane(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
+def index_plane(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """The rows in the plane of the first two indices, coloured by their target."""
     observed = Observed.of(model, X, y, all_features=index_model_of(model).n_components_ == 1)
     first, second, ax = _index(observed, 0), _index(observed, 1), style.axes(ax)
@@ -83,7 +87,7 @@ def index_plane(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None) ->
         means = _binned_means(first, second, observed.y, across, up)
         drawn = style.draw_image(ax, means, across, up, **colors)
     ax.set(xlim=across, ylim=up)
-    _color_bar(ax, drawn, style.target_label(model))
+    _color_bar(ax, drawn, style.target_label(observed.model))
     return ax
 
 
@@ -96,12 +100,12 @@ def _index(observed: Observed, component: int) -> Array:
     return observed.next_index
 
 
-def _draw_curve(ax: Axes, model: Any, index: Array, y: Array, weight: Array | None) -> None:
+def _draw_curve(ax: Axes, model: FittedModel, index: Array, y: Array, weight: Array | None) -> None:
     style.draw_rows(ax, index, y, weight)
     low, high = ax.get_xlim()
     grid = np.linspace(max(low, index.min()), min(high, index.max()), _CURVE_POINTS)
-    curve = model._row_function("_predict").link(grid[:, None])
-    ends = model._row_function("_predict_quantiles", quantiles=_BAND).link(grid[:, None])
+    curve = model.link.mean(grid[:, None])
+    ends = model.link.distribution(grid[:, None]).quantiles(_BAND)
     ax.plot(grid, curve, color=style.MODEL, lw=1.8, label="Link")
     for end, name in zip(ends.T, ("90% interval", None), strict=True):
         ax.plot(grid, end, color=style.MODEL, linewidth=0.8, linestyle="--", label=name)
@@ -109,10 +113,12 @@ def _draw_curve(ax: Axes, model: Any, index: Array, y: Array, weight: Array | No
     style.legend(ax, "upper left" if rising else "upper right")
 
 
-def _draw_probabilities(ax: Axes, model: Any, index: Array, y: Array, weight: Array | None) -> None:
+def _draw_probabilities(
+    ax: Axes, model: FittedModel, index: Array, y: Array, weight: Array | None
+) -> None:
     """Each class's curve, through its observed share in equally filled bins."""
     grid = np.linspace(*style.span(index), _CURVE_POINTS)
-    curves = pipeline_of(model).smoother_._row_function("_predict_proba")(grid[:, None])
+    curves = model.link.mean(grid[:, None])
     n_bins = int(np.clip(len(index) // 40, 2, 30))
     bins = np.searchsorted(np.quantile(index, np.arange(1, n_bins) / n_bins), index)
     bins = np.unique(bins, return_inverse=True)[1]
@@ -127,22 +133,23 @@ def _draw_probabilities(ax: Axes, model: Any, index: Array, y: Array, weight: Ar
     style.legend(ax)
 
 
-def _draw_map(ax: Axes, model: Any, indices: Array, y: Array) -> None:
-    smoother, classes = pipeline_of(model).smoother_, model._inputs.classes
+def _draw_map(ax: Axes, model: FittedModel, indices: Array, y: Array) -> None:
+    classes = model.inputs.classes
+    predict: Callable[[Array], Array]
     across, up = style.span(indices[:, 0]), style.span(indices[:, 1])
     if classes is None:
-        predict, name = smoother._row_function("_predict"), style.target_label(model, "Predicted ")
+        predict, name = model.link.mean, style.target_label(model, "Predicted ")
     else:
         shown = 1 if len(classes) == 2 else int(np.bincount(y[y >= 0].astype(int)).argmax())
         name = f"Probability of {style.class_labels(model)[shown]}"
 
         def predict(points: Array) -> Array:
-            return np.asarray(smoother._row_function("_predict_proba")(points)[:, shown])
+            return np.asarray(model.link.mean(points)[:, shown])
 
     if indices.shape[1] == 2:
         centres = [np.linspace(*ends, 4 * _MAP_BINS + 1)[1::2] for ends in (across, up)]
         grid = np.stack(np.meshgrid(*centres), axis=-1).reshape(-1, 2)
-        outside = smoother._row_function("_outside")(grid)
+        outside = model.link.outside(grid)
         values = np.where(outside, np.nan, predict(grid)).reshape(2 * _MAP_BINS, -1)
         if np.nanmax(values, initial=-np.inf) > np.nanmin(values, initial=np.inf):
             ax.contour(*centres, values, 7, colors="white", linewidths=0.5, linestyles="solid")

@@ -12,8 +12,9 @@ from matplotlib.colors import to_rgb
 from matplotlib.ticker import MaxNLocator
 
 from daskdr.core.arrays import Array
+from daskdr.estimators.index_model import IndexPredictor
 from daskdr.report.figures import style
-from daskdr.report.observed import Observed, column_spreads, pipeline_of
+from daskdr.report.observed import Observed, column_spreads
 
 _MOST_PAIRED = 5
 _BINS = 28
@@ -21,7 +22,7 @@ _BINS = 28
 _SIDE = 0.94
 
 
-def pairs(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
+def pairs(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """Each pair of the weightiest selected columns and the target, with their histograms.
 
     Classes get colours instead of panels of their own.
@@ -30,7 +31,7 @@ def pairs(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
     names, columns = _paired_columns(observed)
     spans, ax, n = [style.span(column) for column in columns], style.axes(ax), len(columns)
     weight = np.ones(len(observed.y)) if observed.weight is None else observed.weight
-    labels = [] if observed.classes is None else style.class_labels(model)
+    labels = [] if observed.classes is None else style.class_labels(observed.model)
     layers = [weight * (observed.y == k) for k in range(len(labels[: len(style.CLASS_COLORS)]))]
     bins = _BINS if len(weight) < 5000 else _BINS * 3 // 2
     for j, i in combinations_with_replacement(range(n), 2):
@@ -57,15 +58,15 @@ def pairs(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
 
 
 def _paired_columns(observed: Observed) -> tuple[list[str], list[Array]]:
-    model, pipeline = observed.model, pipeline_of(observed.model)
-    used = np.flatnonzero(pipeline.support_)
-    weights = abs(pipeline.components_[:, used]).max(axis=0)
+    model = observed.model
+    assert model.directions is not None
+    weights = abs(model.directions.components).max(axis=0)
     weights = weights * np.nan_to_num(column_spreads(model), nan=1.0)
     shown = np.argsort(-weights, kind="stable")[:_MOST_PAIRED]
-    names, columns = [model._inputs.names[j] for j in used[shown]], list(observed.x.T[shown])
+    names, columns = [model.used_names[j] for j in shown], list(observed.x.T[shown])
     if observed.classes is not None:
         return names, columns
-    return [*names, model._inputs.targets[0].name], [*columns, observed.y]
+    return [*names, model.inputs.targets[0].name], [*columns, observed.y]
 
 
 def _draw_counts(ax: Axes, counts: Array, across: style.Span, up: style.Span) -> None:

@@ -14,6 +14,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from daskdr.catalog.schema import Variable
 from daskdr.core.arrays import Array
+from daskdr.passes.model import FittedModel
 from daskdr.report.observed import Observed
 from daskdr.report.wording import class_names
 
@@ -50,14 +51,14 @@ def label(variable: Variable, prefix: str = "") -> str:
     return f"{prefix}{literal(variable.name, 28)}{unit}"
 
 
-def target_label(model: Any, prefix: str = "") -> str:
+def target_label(model: FittedModel, prefix: str = "") -> str:
     """The target's name and unit."""
-    return label(model._inputs.targets[0], prefix)
+    return label(model.inputs.targets[0], prefix)
 
 
-def class_labels(model: Any, most: int = 14) -> list[str]:
+def class_labels(model: FittedModel, most: int = 14) -> list[str]:
     """The names of the model's classes."""
-    return [literal(name, most) for name in class_names(model._inputs.classes)]
+    return [literal(name, most) for name in class_names(model.inputs.classes)]
 
 
 def span(*values: Array) -> Span:
@@ -142,8 +143,8 @@ def logarithmic_x(ax: Axes) -> None:
     ax.xaxis.set_minor_locator(NullLocator())
 
 
-def error_label(model: Any) -> str:
+def error_label(model: FittedModel) -> str:
     """What a validated error is."""
-    if model._inputs.classes is not None:
+    if model.inputs.classes is not None:
         return "Validated RMSE of probability"
-    return label(replace(model._inputs.targets[0], name="Validated RMSE"))
+    return label(replace(model.inputs.targets[0], name="Validated RMSE"))

@@ -8,16 +8,18 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from daskdr.errors import InputError
+from daskdr.estimators.base import Estimator
+from daskdr.estimators.index_model import IndexPredictor
 from daskdr.report.figures import style
 from daskdr.report.observed import pipeline_of
 
 _TOP: dict[str, Any] = {"horizontalalignment": "center", "verticalalignment": "top"}
 
 
-def cross_validation(model: Any, *, ax: Axes | None = None) -> Axes:
+def cross_validation(model: Estimator, *, ax: Axes | None = None) -> Axes:
     """The leave-one-out error of each bandwidth tried by a smoother, or by a model's link."""
     pipeline = pipeline_of(model)
-    smoother = getattr(pipeline, "smoother_", pipeline)
+    smoother: Estimator = getattr(pipeline, "smoother_", pipeline)
     if not hasattr(smoother, "n_neighbors_"):
         raise InputError("This figure needs a kernel smoother, or a model whose link is one.")
     results, ax = smoother.cv_results_, style.axes(ax)
@@ -35,11 +37,11 @@ def cross_validation(model: Any, *, ax: Axes | None = None) -> Axes:
     style.logarithmic_x(ax)
     text = f"{chosen:,.0f}" if smoother.n_neighbors_ else f"{chosen:.3g}"
     _ring(ax, chosen, errors[np.isclose(sizes, chosen, atol=0)].min(), text)
-    ax.set(xlabel=name, ylabel=style.error_label(smoother))
+    ax.set(xlabel=name, ylabel=style.error_label(smoother.model_))
     return ax
 
 
-def error_by_components(model: Any, *, ax: Axes | None = None) -> Axes:
+def error_by_components(model: IndexPredictor, *, ax: Axes | None = None) -> Axes:
     """A search's validated error against the number of indices. Zero indices is the mean."""
     ax = _ladder(model, "error_by_components_", "n_components", ax)
     ax.set_xticks(model.error_by_components_["n_components"])
@@ -47,7 +49,7 @@ def error_by_components(model: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def error_by_columns(model: Any, *, ax: Axes | None = None) -> Axes:
+def error_by_columns(model: IndexPredictor, *, ax: Axes | None = None) -> Axes:
     """A search's validated error against the number of columns kept."""
     ax = _ladder(model, "error_by_columns_", "n_columns", ax)
     counts = model.error_by_columns_["n_columns"]
@@ -66,12 +68,12 @@ def _ring(ax: Axes, x: float, y: float, name: str) -> None:
     ax.text(0.5, 0.98, f"Chosen: {name}", color=style.MODEL, transform=ax.transAxes, **_TOP)
 
 
-def _ladder(model: Any, attribute: str, count: str, ax: Axes | None) -> Axes:
+def _ladder(model: IndexPredictor, attribute: str, count: str, ax: Axes | None) -> Axes:
     if not hasattr(model, attribute):
         raise InputError("This figure needs a fitted IndexRegressionCV or IndexClassifierCV.")
     table, ax, chosen = getattr(model, attribute), style.axes(ax), model.best_params_[count]
     ax.errorbar(table[count], table["error"], table["error_se"], fmt="o-", ms=4, color=style.DATA)
     if (place := table[count] == chosen).any():
         _ring(ax, chosen, table["error"][place][0], f"{chosen:,}")
-    ax.set_ylabel(style.error_label(model))
+    ax.set_ylabel(style.error_label(model.model_))
     return ax

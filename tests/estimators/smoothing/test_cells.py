@@ -156,8 +156,8 @@ def test_number_of_reads(model, n_inputs, n_reads):
 def test_answers_do_not_depend_on_the_other_queries(n_inputs, bandwidth):
     x = awkward_inputs(2500, n_inputs)["t3"]
     model, queries = KernelRegression(bandwidth=bandwidth).fit(x, response(x)), 2 * nearby(x)
-    for name in ("_predict", "_predict_std", "_standard_error", "_outside"):
-        method = model._row_function(name)
+    fitted = model.model_
+    for method in (fitted.mean, fitted.deviation, fitted.link.standard_error, fitted.outside):
         with ThreadPoolExecutor(4) as pool:
             parts = list(pool.map(method, np.split(queries, [0, 1, 8, 77])))
         np.testing.assert_allclose(np.concatenate(parts), method(queries), rtol=1e-12)

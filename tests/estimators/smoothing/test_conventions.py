@@ -56,8 +56,8 @@ def test_a_used_model_survives_saving_and_pickling(model, y, methods, tmp_path):
 
 def test_what_is_sent_to_workers_needs_no_scikit_learn():
     functions = [
-        KernelRegression(bandwidth=0.3).fit(X, Y)._row_function("_predict"),
-        KernelClassifier(bandwidth=0.3).fit(X, Y > 0)._row_function("_predict_proba"),
+        KernelRegression(bandwidth=0.3).fit(X, Y).model_.mean,
+        KernelClassifier(bandwidth=0.3).fit(X, Y > 0).model_.mean,
         *(model.fit(X)._log_density() for model in (KernelDensity(), Histogram())),
     ]
     assert b"daskdr.estimators" not in pickle.dumps(functions)

@@ -1,41 +1,47 @@
-"""Every result of a fitted local model, as a function of the inputs. This runs inside the tasks."""
+"""A local polynomial as a link, with the further results that only it can give."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from daskdr.core.arrays import Array
+from daskdr.core.link import Distribution, QuantileDistribution, TypicalRows
 from daskdr.core.smoothing.curve import Curve
 from daskdr.core.smoothing.metrics import apply_map
+from daskdr.core.storable import storable
 
 
+@storable
 @dataclass(frozen=True, eq=False)
-class LocalModel:
-    """A curve over the inputs after a metric's map, if there is one. Methods take finite rows."""
+class KernelLink:
+    """A `Link` that is a curve over the inputs, after a metric's map if there is one."""
 
     curve: Curve
     metric_map: Array | None
+    classifies: bool
 
-    def predict(self, x: Array) -> Array:
-        """The conditional mean."""
-        return np.asarray(self.curve.predict(self._mapped(x))[0])
-
-    def predict_proba(self, x: Array) -> Array:
-        """The probability of each class, as rows × classes."""
-        shares = self.curve.predict(self._mapped(x))
-        if len(shares) == 1:
-            shares = np.concatenate([1 - shares, shares])
+    def mean(self, x: Array) -> Array:
+        """The conditional mean, or the probability of each class as rows × classes."""
+        means = self.curve.predict(self._mapped(x))
+        if not self.classifies:
+            return np.asarray(means[0])
+        shares = np.concatenate([1 - means, means]) if len(means) == 1 else means
         if self.curve.window.guard:
             shares = np.maximum(shares, 0.5 / (self.curve.training.n_rows + 1))
         return np.ascontiguousarray((shares / shares.sum(axis=0)).T)
 
-    def predict_quantiles(self, x: Array, quantiles: Array) -> Array:
-        """Conditional quantiles, as rows × levels."""
-        return self.curve.quantiles(self._mapped(x), np.asarray(quantiles, float))
+    def distribution(self, x: Array) -> Distribution:
+        """The spread of y among the neighbours of each row."""
+        curve, x = self.curve, self._mapped(x)
+        return QuantileDistribution(partial(curve.quantiles, x), partial(curve.noise.deviation, x))
 
-    def predict_std(self, x: Array) -> Array:
-        """The standard deviation of y about the mean."""
-        return self.curve.noise.deviation(self._mapped(x))
+    def typical_rows(self) -> TypicalRows:
+        """The sampled training rows."""
+        training = self.curve.training
+        rows = training.rows
+        y = rows.y[0] + training.offset if len(rows.y) == 1 else rows.y.argmax(axis=0)
+        return TypicalRows(rows.x.T, y, rows.weight)
 
     def standard_error(self, x: Array) -> Array:
         """The standard error of the mean."""
@@ -54,10 +60,6 @@ class LocalModel:
     def outside(self, x: Array) -> Array:
         """Whether each row is far from the training rows."""
         return self.curve.support.is_far(self._mapped(x))
-
-    def outside_flag(self, x: Array) -> Array:
-        """`outside` as 0 or 1, which leaves NaN for rows that lack a value."""
-        return self.outside(x).astype(float)
 
     def distance(self, x: Array) -> Array:
         """Each row's distance from the training rows, in units such that `outside` is above 1."""

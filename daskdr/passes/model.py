@@ -1,0 +1,102 @@
+"""A fitted model: the one value that predictions, figures and saved files are made from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskdr.core.arrays import Array
+from daskdr.core.link import Link
+from daskdr.core.projection import Directions, Treatment, index_names, indices_of
+from daskdr.core.storable import storable
+from daskdr.passes.census import Inputs
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class FittedModel:
+    """y ≈ link(directions(treatment(x))). It runs inside tasks, and needs no scikit-learn.
+
+    Methods take the used features of some rows, as a matrix of float32 or float64.
+
+    Attributes
+    ----------
+    inputs : Inputs
+        The features, target and codes of the fit, by which other catalogs are read.
+    used : ndarray of int
+        The positions among the features of those that new rows must have.
+    treatment : Treatment or None
+        Turns the used features into terms. None leaves them as they are.
+    directions : Directions or None
+        Turns the terms into indices. None, as in a plain smoother, leaves them as they are.
+    link : Link
+        The target's mean and distribution given the indices.
+    """
+
+    inputs: Inputs
+    used: Array
+    treatment: Treatment | None
+    directions: Directions | None
+    link: Link
+
+    @staticmethod
+    def of_link(inputs: Inputs, link: Link) -> FittedModel:
+        """The model whose link takes all the features, as they are."""
+        return FittedModel(inputs, np.arange(len(inputs.features)), None, None, link)
+
+    @property
+    def used_names(self) -> list[str]:
+        """The names of the used features."""
+        return [self.inputs.features[j].name for j in self.used]
+
+    @property
+    def term_features(self) -> Array:
+        """For each term, the position of its feature among all those of the fit."""
+        return self.used if self.treatment is None else self.used[self.treatment.predictors]
+
+    @property
+    def index_names(self) -> list[str]:
+        """What the indices are called. A model without directions has none to show."""
+        return index_names(0 if self.directions is None else len(self.directions.components))
+
+    def terms(self, names: list[str] | None = None) -> list[str]:
+        """Each term as an expression, in the used features' own spelling or in these `names`."""
+        names = names or [self.inputs.features[j].spelling for j in self.used]
+        return names if self.treatment is None else self.treatment.expressions(names)
+
+    def formula(self, component: int, digits: int | None = None) -> str:
+        """An index as an expression, with each coefficient rounded to `digits` if that is given."""
+        assert self.directions is not None
+        parts, constant = [], 0.0
+        coefficients, means = self.directions.components[component], self.directions.mean
+        for exact, mean, term in zip(
+            coefficients.tolist(), means.tolist(), self.terms(), strict=True
+        ):
+            if exact:
+                coefficient = exact if digits is None else float(f"{exact:.{digits}g}")
+                parts.append(f"{'-' if coefficient < 0 else '+'} {abs(coefficient)!r}*{term}")
+                constant -= coefficient * mean
+        constant = constant if digits is None else round(constant, digits - 1)
+        text = " ".join([*parts, f"{'-' if constant < 0 else '+'} {abs(constant)!r}"])
+        return text[2:] if text[0] == "+" else f"-{text[2:]}"
+
+    def indices(self, x: Array) -> Array:
+        """(n, K): what the link takes."""
+        return indices_of(self.treatment, self.directions, x)
+
+    def mean(self, x: Array) -> Array:
+        """(n,): the conditional mean. For classes, (n, classes): their probabilities."""
+        return self.link.mean(self.indices(x))
+
+    def quantiles(self, x: Array, levels: Array) -> Array:
+        """(n, levels): conditional quantiles."""
+        return self.link.distribution(self.indices(x)).quantiles(levels)
+
+    def deviation(self, x: Array) -> Array:
+        """(n,): the conditional standard deviation."""
+        return self.link.distribution(self.indices(x)).deviation()
+
+    def outside(self, x: Array) -> Array:
+        """(n,): 1 for a row that is far from the training rows, else 0."""
+        return self.link.outside(self.indices(x)).astype(float)
