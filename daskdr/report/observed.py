@@ -129,6 +129,12 @@ def pipeline_of(model: Estimator) -> Estimator:
     return cast(Estimator, getattr(model, "best_estimator_", model))
 
 
+def stage_of(model: Estimator, stage: str) -> Estimator:
+    """That stage of an index model. Any other estimator is taken to be the stage itself."""
+    pipeline = pipeline_of(model)
+    return cast(Estimator, getattr(pipeline, stage, pipeline))
+
+
 def index_model_of(model: Estimator) -> IndexPredictor:
     """`pipeline_of`, for what needs both indices and a link."""
     if not isinstance(pipeline := pipeline_of(model), IndexPredictor):

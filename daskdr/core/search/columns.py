@@ -9,7 +9,7 @@ from daskdr.core.arrays import Array
 from daskdr.core.search.curves import invert
 from daskdr.core.search.growth import explained_by_bins
 from daskdr.core.search.problem import IndexFit, Problem
-from daskdr.core.search.refine import relay
+from daskdr.core.search.refine import with_fresh_knots
 
 # Beyond this many columns, a fit is given `NARROWED` combinations of them or choices among them.
 MOST_DIRECT = 80
@@ -88,7 +88,7 @@ def carried_over(problem: Problem, fit: IndexFit, indices: Array, precision: Arr
     weights = _influence(problem, fit, indices)
     x, wanted = _centred(problem.x, weights), _centred(indices, weights)
     directions = invert(x.T @ x + np.diag(precision)) @ (x.T @ wanted)
-    return relay(problem, IndexFit(directions, fit.link, precision, fit.noise), scores)
+    return with_fresh_knots(problem, IndexFit(directions, fit.link, precision, fit.noise), scores)
 
 
 def column_order(problem: Problem, fit: IndexFit) -> Array:

@@ -11,11 +11,11 @@ from daskdr.core.search import columns
 from daskdr.core.search.curves import CurveSum
 from daskdr.core.search.growth import principal_axes
 from daskdr.core.search.problem import Problem
-from daskdr.core.search.refine import refine, relay
+from daskdr.core.search.refine import refine, with_fresh_knots
 from daskdr.core.search.scaling import ColumnScale, Observations
 from daskdr.core.search.starts import starting_directions
+from daskdr.core.search.tasks import Model, Recipe, fewer_columns, on_plain_columns, rescreened
 from daskdr.core.search.treatments import Transforms
-from daskdr.core.search.trials import Model, Recipe, fewer_columns, on_plain_columns, rescreened
 from daskdr.core.search.uncertainty import direction_moves
 
 _STEPS = 6
@@ -63,7 +63,9 @@ def refitted(problem: Problem, models: list[Model], recipe: Recipe, given: Array
         # The starting method has now seen every row, but may have mixed its directions anew.
         fresh = starts[:, : fit.n_indices]
         fresh = fresh @ np.linalg.lstsq(narrowed.x @ fresh, indices)[0]
-        fit = relay(narrowed, replace(fit, directions=fresh), model.fit.link.scores(indices))
+        fit = with_fresh_knots(
+            narrowed, replace(fit, directions=fresh), model.fit.link.scores(indices)
+        )
     fit = refine(narrowed, fit, _STEPS, move=recipe.refined)
     model = Model(basis, fit, fit.directions)
     return rescreened(problem, model) if recipe.refined else model

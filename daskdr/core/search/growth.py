@@ -8,7 +8,7 @@ from scipy.linalg import qr
 from daskdr.core.arrays import Array
 from daskdr.core.search.curves import LEAST_STIFFNESS, RIGID, centre_and_spread
 from daskdr.core.search.problem import IndexFit, Problem
-from daskdr.core.search.refine import refine, relay
+from daskdr.core.search.refine import refine, with_fresh_knots
 
 _BINS = 10
 _SCORED_ROWS = 4000
@@ -86,7 +86,7 @@ def straightened(problem: Problem, fit: IndexFit) -> IndexFit:
     stiffness = np.full_like(fit.link.stiffness, RIGID)
     stiffness[:, -1] = 0.1
     line = replace(fit, link=replace(fit.link, stiffness=stiffness))
-    return relay(problem, line, fit.scores(problem.x))
+    return with_fresh_knots(problem, line, fit.scores(problem.x))
 
 
 def with_more_knots(problem: Problem, fit: IndexFit) -> IndexFit:
@@ -94,7 +94,7 @@ def with_more_knots(problem: Problem, fit: IndexFit) -> IndexFit:
     link, n_knots = fit.link, 2 * fit.link.n_knots - 3
     shape = len(link.coefficients), link.n_curves * n_knots + 1 + fit.n_indices
     finer = replace(link, n_knots=n_knots, coefficients=np.zeros(shape))
-    return relay(problem, replace(fit, link=finer), fit.scores(problem.x))
+    return with_fresh_knots(problem, replace(fit, link=finer), fit.scores(problem.x))
 
 
 def principal_axes(problem: Problem, fit: IndexFit) -> tuple[Array, Array]:
@@ -131,7 +131,7 @@ def drop_index(problem: Problem, fit: IndexFit) -> IndexFit:
         stiffness=np.minimum(stiffness, 1e2 / fit.noise),
     )
     smaller = replace(fit, directions=fit.directions @ mixing[:, :n_kept] @ own, link=link)
-    return relay(problem, smaller, fit.scores(problem.x))
+    return with_fresh_knots(problem, smaller, fit.scores(problem.x))
 
 
 def explained_by_bins(values: Array, residuals: Array) -> Array:

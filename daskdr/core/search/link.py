@@ -13,7 +13,7 @@ from daskdr.core.search import growth
 from daskdr.core.search.curves import RIGID, CurveSum, centre_and_spread, invert
 from daskdr.core.search.neighbors import Neighbors, window_shape
 from daskdr.core.search.problem import IndexFit, Problem
-from daskdr.core.search.refine import refine, relay
+from daskdr.core.search.refine import refine, with_fresh_knots
 from daskdr.core.search.scaling import Observations, TargetScale
 from daskdr.core.smoothing.noise import Noise
 from daskdr.core.smoothing.points import Points
@@ -46,7 +46,7 @@ class CurveLink:
         fit = refine(problem, fit, _STEPS, move=False, tolerance=0)
         while fit.link.n_curves < n_curves and fit.n_indices > 1:
             fit = growth.add_curves(problem, fit, min(fit.link.n_curves + 4, n_curves))
-            fit = refine(problem, relay(problem, fit), _STEPS)
+            fit = refine(problem, with_fresh_knots(problem, fit), _STEPS)
         mixing = fit.directions / spreads[:, None]
         return CurveLink(
             fit.link.in_terms_of(mixing, -centres @ mixing), observations.target, fit.noise

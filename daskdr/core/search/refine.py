@@ -46,7 +46,7 @@ def refine(
     return fit
 
 
-def relay(problem: Problem, fit: IndexFit, scores: Array | None = None) -> IndexFit:
+def with_fresh_knots(problem: Problem, fit: IndexFit, scores: Array | None = None) -> IndexFit:
     """Rescale the indices, lay the knots afresh, and bend the curves to give `scores`.
 
     By default these are the fit's own scores, so that its predictions hardly change.

@@ -7,17 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskdr.core.arrays import Array
+from daskdr.core.search import tuning
 
 N_FOLDS = 5
-NEGLIGIBLE = 0.004
-"""The share of the squared error that is not worth a more complex model."""
 
 # More folds are run only until this many rows have been validated.
 _ENOUGH_ROWS = 3000
 _MOST_PER_FOLD = 16_000
-# A simpler model may lose one standard error, up to this share of the squared error.
-# Where few rows make up the error, the limit grows by some rows' worth.
-_MOST_TIE, _TIE_ROWS = 0.008, 0.7
 
 
 @dataclass(frozen=True)
@@ -67,7 +63,7 @@ class Folds:
         """Whether `losses` exceed the `best` by no more than noise."""
         parts = self.weights * best + 1e-100
         n_telling = parts.sum() ** 2 / (parts @ parts)
-        shares = np.array([NEGLIGIBLE, _MOST_TIE + _TIE_ROWS / n_telling])
+        shares = np.array([tuning.NEGLIGIBLE, tuning.MOST_TIE + tuning.TIE_ROWS / n_telling])
         allowed = np.clip(self.standard_error(losses - best), *(self.mean(best) * shares))
         return bool(self.mean(losses - best) <= allowed + 1e-9)
 

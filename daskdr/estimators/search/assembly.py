@@ -12,6 +12,7 @@ from sklearn.base import clone
 
 from daskdr.core.accumulate import accumulate
 from daskdr.core.projection import MAX_IMPUTED_COLUMNS
+from daskdr.core.search import tuning
 from daskdr.core.search.finish import FoundIndices
 from daskdr.core.search.link import CurveLink, SampledLink
 from daskdr.estimators.index_model import (
@@ -22,20 +23,17 @@ from daskdr.estimators.index_model import (
 from daskdr.estimators.predictors import Predictor
 from daskdr.estimators.search.columns import ColumnTreatment
 from daskdr.estimators.search.curve_sum import CurveSumClassifier, CurveSumRegression
+from daskdr.estimators.search.ranking import Candidate
 from daskdr.estimators.search.refined import RefinedIndices
-from daskdr.estimators.search.search import Search
-from daskdr.estimators.search.standings import Candidate
+from daskdr.estimators.search.sampled import SampledSearch
 from daskdr.estimators.smoothing.classification import KernelClassifier
 from daskdr.estimators.smoothing.regression import KernelRegression
 from daskdr.passes.rows import Rows
 
-# The best number of neighbours grows about as this power of the number of rows.
-_NEIGHBOR_GROWTH = 0.4
-
 
 def assemble(
     rows: Rows,
-    search: Search,
+    search: SampledSearch,
     chosen: Candidate,
     found: FoundIndices,
     full: FoundIndices,
@@ -55,8 +53,8 @@ def assemble(
         kernel = KernelClassifier if classifies else KernelRegression
         smoother, fit = kernel(bandwidth="neighbors", random_state=seed), Predictor.fit
     else:
-        more_rows = len(observations.y) / search.race.n_rows
-        n_neighbors = round(chosen.n_neighbors * more_rows**_NEIGHBOR_GROWTH) or None
+        more_rows = len(observations.y) / search.candidates.n_rows
+        n_neighbors = round(chosen.n_neighbors * more_rows**tuning.NEIGHBOR_GROWTH) or None
         indexed = replace(observations, x=found.project(treated))
         link = CurveLink(found.link, observations.target, found.noise)
         start = SampledLink.of(
@@ -66,7 +64,9 @@ def assemble(
         smoother = curves(n_curves=chosen.n_curves, n_neighbors=n_neighbors, **options)
         fit = partial(curves._adopt, link=start)
 
-    reducer = RefinedIndices(n_components=len(found.components), **options)
+    reducer = RefinedIndices(
+        n_components=len(found.components), orthogonal=chosen.link != "curves", **options
+    )
     model = (IndexClassifier if classifies else IndexRegression)(
         reducer=reducer, smoother=smoother, features=found.used.tolist(), random_state=seed
     )

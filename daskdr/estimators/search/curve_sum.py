@@ -15,7 +15,7 @@ from daskdr.errors import InputError
 from daskdr.estimators.base import GroupedEstimator
 from daskdr.estimators.options import number, whole_number
 from daskdr.estimators.predictors import Classifier, Predictor, Regressor
-from daskdr.estimators.search.search import observe
+from daskdr.estimators.search.sampled import observe
 from daskdr.passes.link import fit_to_all_rows
 from daskdr.passes.mapping import in_double
 from daskdr.passes.model import FittedModel

@@ -17,9 +17,14 @@ from daskdr.estimators.index_model import IndexPredictor
 from daskdr.estimators.options import one_of, whole_number
 from daskdr.estimators.predictors import Classifier, Regressor
 from daskdr.estimators.search.assembly import assemble
-from daskdr.estimators.search.results import MEAN, Tables, parameters
-from daskdr.estimators.search.search import FEWEST_ROWS, Search, independent_columns, observe
-from daskdr.estimators.search.standings import Candidate
+from daskdr.estimators.search.ranking import Candidate
+from daskdr.estimators.search.results import MEAN, ResultTables, parameters
+from daskdr.estimators.search.sampled import (
+    FEWEST_ROWS,
+    SampledSearch,
+    independent_columns,
+    observe,
+)
 from daskdr.passes.model import FittedModel
 from daskdr.passes.rows import Rows
 
@@ -67,7 +72,7 @@ class IndexSearch(IndexPredictor):
         with one_blas_thread():
             independent = independent_columns(observations, rows.names)
             allowed = None if self.select else independent
-            search = Search(observations, TREATMENTS, allowed)
+            search = SampledSearch(observations, TREATMENTS, allowed)
             grown, curves, chosen = self._choose(search, rows, len(independent))
             found, full, self.column_order_ = search.finish(
                 grown, chosen.n_columns, orthogonal=chosen.link != "curves"
@@ -84,28 +89,28 @@ class IndexSearch(IndexPredictor):
         if self.found_signal_:
             self.best_params_ = parameters(chosen) | {"n_columns": len(found.used)}
 
-    def _choose(self, search: Search, rows: Rows, rank: int) -> tuple[Candidate, ...]:
-        """Run the race. Returns its winner, that on fewer columns, and that with its best link."""
-        race, standings = search.race, search.race.standings
-        tables = Tables(standings, search.observations.target.spread)
-        runners = race.begin(start_names(rows.n_features), allow_unrefined=True)
+    def _choose(self, search: SampledSearch, rows: Rows, rank: int) -> tuple[Candidate, ...]:
+        """Search. Returns its winner, that on fewer columns, and that with its best link."""
+        candidates, ranking = search.candidates, search.candidates.ranking
+        tables = ResultTables(ranking, search.observations.target.spread)
+        contenders = candidates.begin(start_names(rows.n_features), allow_unrefined=True)
         most = min(self.max_components, rank)
-        race.grow(runners, 1, most)
-        race.follow_wave(most)
-        race.sharpen()
-        grown = race.simplest(1)
-        self.found_signal_ = standings.finds_something(grown)
-        self.error_by_components_ = tables.by_components(standings.candidates)
-        grown = grown if self.found_signal_ else standings.best(runners)
-        ladder = race.prune(grown) if self.select else [grown]
+        candidates.grow(contenders, 1, most)
+        candidates.follow_wave(most)
+        candidates.sharpen()
+        grown = candidates.simplest(1)
+        self.found_signal_ = ranking.finds_something(grown)
+        self.error_by_components_ = tables.by_components(ranking.candidates)
+        grown = grown if self.found_signal_ else ranking.best(contenders)
+        ladder = candidates.prune(grown) if self.select else [grown]
         self.error_by_columns_ = tables.by_columns(ladder)
-        chosen = curves = standings.fewest_columns(
+        chosen = curves = ranking.fewest_columns(
             [c for c in ladder if c.n_columns <= rank] or ladder
         )
         if self.found_signal_ and not curves.is_line:
             # A blend rests on the sample, but one or two indices should use every row.
             may_blend = curves.n_indices > 2 or rows.census.n_train <= self.max_rows
-            chosen = race.best_link(curves, may_blend)
+            chosen = candidates.best_link(curves, may_blend)
         self.cv_results_ = tables.everything(chosen if self.found_signal_ else None)
         self.best_error_ = float(self.cv_results_["error"][self.cv_results_["chosen"]][0])
         return grown, curves, chosen

@@ -13,11 +13,11 @@ from daskdr.core.search.starts import start_names
 from daskdr.core.storable import storable
 from daskdr.engine.scheduling import one_blas_thread
 from daskdr.errors import InputError
-from daskdr.estimators.options import whole_number
+from daskdr.estimators.options import one_of, whole_number
 from daskdr.estimators.reduction.base import Reducer
 from daskdr.estimators.reduction.sliced import new_reducer
-from daskdr.estimators.search.results import Tables
-from daskdr.estimators.search.search import FEWEST_ROWS, Search, observe
+from daskdr.estimators.search.results import ResultTables
+from daskdr.estimators.search.sampled import FEWEST_ROWS, SampledSearch, observe
 from daskdr.passes.needs import Needs
 from daskdr.passes.rows import Rows
 from daskdr.passes.summary import Summary
@@ -37,6 +37,9 @@ class RefinedIndices(Reducer):
         Gives the first directions, and their number. The default is ``SIR()``.
     n_components : int, optional
         The number of indices, if not the reducer's. Any more start from the residuals.
+    orthogonal : bool
+        Whether to turn the indices into uncorrelated ones. If not, each keeps a curve of its own
+        where the link is a sum of such curves, which suits `CurveSumRegression`.
     max_rows : int
         The size of the sample.
     random_state : int
@@ -62,11 +65,13 @@ class RefinedIndices(Reducer):
         *,
         reducer: Any = None,
         n_components: int | None = None,
+        orthogonal: bool = True,
         max_rows: int = 100_000,
         random_state: Any = 0,
     ) -> None:
         self.reducer = reducer
         self.n_components = n_components
+        self.orthogonal = orthogonal
         self.max_rows = max_rows
         self.random_state = random_state
 
@@ -75,6 +80,7 @@ class RefinedIndices(Reducer):
 
     def _check_parameters(self) -> None:
         self._new_reducer()._check_parameters()
+        one_of("orthogonal", self.orthogonal, (True, False))
         whole_number("max_rows", self.max_rows, FEWEST_ROWS)
         if self.n_components is not None:
             whole_number("n_components", self.n_components, 1)
@@ -101,14 +107,16 @@ class RefinedIndices(Reducer):
         count = whole_number("n_components", self.n_components or given.shape[1], 1, len(kept))
         observations = observe(rows, self.max_rows)[0]
         with one_blas_thread():
-            search = Search(observations, ["raw"], kept, given)
-            race = search.race
+            search = SampledSearch(observations, ["raw"], kept, given)
+            candidates = search.candidates
             starts = ["given", start_names(rows.n_features)[-1]]
-            race.grow(race.begin(starts, allow_unrefined=False), count, count)
-            race.sharpen()
-            chosen = race.simplest(count)
-            self._adopt(search.finish(chosen, chosen.n_columns, orthogonal=True)[0], rows)
-        self.cv_results_ = Tables(race.standings, observations.target.spread).everything(chosen)
+            candidates.grow(candidates.begin(starts, allow_unrefined=False), count, count)
+            candidates.sharpen()
+            chosen = candidates.simplest(count)
+            self._adopt(search.finish(chosen, chosen.n_columns, self.orthogonal)[0], rows)
+        self.cv_results_ = ResultTables(candidates.ranking, observations.target.spread).everything(
+            chosen
+        )
         self.redundant_, self.mean_ = self.reducer_.redundant_, summary.total.mean
         return self
 

@@ -1,4 +1,4 @@
-"""A search's standings as tables: dictionaries of equally long arrays."""
+"""A search's ranking as tables: dictionaries of equally long arrays."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from daskdr.core.arrays import Array
-from daskdr.estimators.search.standings import Candidate, Standings
+from daskdr.estimators.search.ranking import Candidate, Ranking
 
 MEAN = {
     "columns": "raw",
@@ -34,15 +34,15 @@ def parameters(candidate: Candidate) -> dict[str, Any]:
     }
 
 
-class Tables:
+class ResultTables:
     """States errors as RMSE, in the units of a target that was divided by `spread`."""
 
-    def __init__(self, standings: Standings, spread: float) -> None:
-        self._standings, self._spread = standings, spread
+    def __init__(self, ranking: Ranking, spread: float) -> None:
+        self._ranking, self._spread = ranking, spread
 
     def everything(self, chosen: Candidate | None) -> dict[str, Array]:
         """The mean, then each candidate in the order tried. None has chosen the mean."""
-        candidates = [None, *self._standings.candidates]
+        candidates = [None, *self._ranking.candidates]
         rows = [MEAN if each is None else parameters(each) for each in candidates]
         table = {name: np.array([row[name] for row in rows]) for name in MEAN}
         flags = np.array([each is chosen for each in candidates])
@@ -51,7 +51,7 @@ class Tables:
     def by_components(self, grown: Sequence[Candidate]) -> dict[str, Array]:
         """The mean, then the best of `grown` for each number of indices."""
         counts = sorted({each.n_indices for each in grown})
-        best = [self._standings.best([c for c in grown if c.n_indices == n]) for n in counts]
+        best = [self._ranking.best([c for c in grown if c.n_indices == n]) for n in counts]
         return {"n_components": np.array([0, *counts])} | self._errors([None, *best])
 
     def by_columns(self, ladder: Sequence[Candidate]) -> dict[str, Array]:
@@ -60,7 +60,7 @@ class Tables:
         return {"n_columns": np.array(list(steps))} | self._errors(list(steps.values()))
 
     def _errors(self, candidates: Sequence[Candidate | None]) -> dict[str, Array]:
-        folds, of_mean = self._standings.folds, self._standings.losses_of_mean
+        folds, of_mean = self._ranking.folds, self._ranking.losses_of_mean
         losses = [of_mean if each is None else each.losses for each in candidates]
         errors = np.sqrt([folds.mean(each) for each in losses])
         of_squares = np.array([folds.standard_error(each) for each in losses])

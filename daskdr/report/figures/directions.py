@@ -14,7 +14,7 @@ from daskdr.errors import InputError
 from daskdr.estimators.base import Estimator
 from daskdr.estimators.index_model import IndexPredictor
 from daskdr.report.figures import style
-from daskdr.report.observed import Observed, column_spreads, index_model_of, pipeline_of
+from daskdr.report.observed import Observed, column_spreads, index_model_of, pipeline_of, stage_of
 
 MOST_NAMED = 24
 _MOST_EIGENVALUES = 12
@@ -62,8 +62,7 @@ def coefficients(
 
 def eigenvalues(model: Estimator, *, ax: Axes | None = None) -> Axes:
     """The leading eigenvalues of a reducer, or of an index model's before selection."""
-    pipeline = pipeline_of(model)
-    reducer: Estimator = getattr(pipeline, "full_reducer_", pipeline)
+    reducer = stage_of(model, "full_reducer_")
     values = np.asarray(reducer.eigenvalues_)[:_MOST_EIGENVALUES]
     ax, order = style.axes(ax), np.arange(1, len(values) + 1)
     colors = [style.MODEL if k <= reducer.n_components_ else style.MUTED for k in order]
@@ -75,8 +74,7 @@ def eigenvalues(model: Estimator, *, ax: Axes | None = None) -> Axes:
 
 def selection_counts(model: Estimator, *, ax: Axes | None = None) -> Axes:
     """How often each column occurs in the submodels that `CSS` kept, beside the chance level."""
-    pipeline = pipeline_of(model)
-    selector: Estimator = getattr(pipeline, "selector_", pipeline)
+    selector = stage_of(model, "selector_")
     if not hasattr(selector, "counts_"):
         raise InputError("This figure needs a fitted CSS, or a model whose selector is one.")
     chosen = selector.get_support()

@@ -11,15 +11,14 @@ from daskdr.errors import InputError
 from daskdr.estimators.base import Estimator
 from daskdr.estimators.index_model import IndexPredictor
 from daskdr.report.figures import style
-from daskdr.report.observed import pipeline_of
+from daskdr.report.observed import stage_of
 
 _TOP: dict[str, Any] = {"horizontalalignment": "center", "verticalalignment": "top"}
 
 
 def cross_validation(model: Estimator, *, ax: Axes | None = None) -> Axes:
     """The leave-one-out error of each bandwidth tried by a smoother, or by a model's link."""
-    pipeline = pipeline_of(model)
-    smoother: Estimator = getattr(pipeline, "smoother_", pipeline)
+    smoother = stage_of(model, "smoother_")
     if not hasattr(smoother, "n_neighbors_"):
         raise InputError("This figure needs a kernel smoother, or a model whose link is one.")
     results, ax = smoother.cv_results_, style.axes(ax)

@@ -76,7 +76,7 @@ def test_the_chosen_model_is_an_ordinary_one_that_can_be_fitted_again():
     again = clone(search.best_estimator_).fit(X, Y)
     np.testing.assert_array_equal(again.support_, search.support_)
     assert not again.support_.all()
-    assert np.std(again.predict(X) - search.predict(X)) < 0.02 * np.std(Y)
+    assert np.std(again.predict(X) - search.predict(X)) < search.best_error_ / 3
     assert clone(again).fit(X, -Y).score(X, -Y) > 0.9
     labelled = search.to_xarray()
     assert labelled["component_errors"].shape == search.components_.shape

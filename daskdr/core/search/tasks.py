@@ -10,7 +10,7 @@ from daskdr.core.arrays import Array
 from daskdr.core.search import columns, growth
 from daskdr.core.search.neighbors import Neighbors
 from daskdr.core.search.problem import IndexFit, Problem
-from daskdr.core.search.refine import refine, relay
+from daskdr.core.search.refine import refine, with_fresh_knots
 from daskdr.core.search.starts import starting_directions
 from daskdr.core.search.validation import Folds
 from daskdr.core.search.waves import strongest_wave
@@ -67,7 +67,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Trials:
+class FoldProblems:
     """One problem per treatment of the columns, the folds, and any directions the user gave."""
 
     problems: dict[str, Problem]
@@ -90,40 +90,40 @@ class Trials:
 Scored = tuple[Model, Array]
 
 
-def begin(trials: Trials, task: tuple[Recipe, int]) -> list[Scored]:
+def begin(folded: FoldProblems, task: tuple[Recipe, int]) -> list[Scored]:
     """One index as the starting method gives it, then refined, then with a straight link."""
     recipe, fold = task
-    problem = trials.training(recipe, fold)
-    basis, starts = starting_directions(problem, recipe.start, trials.given)
+    problem = folded.training(recipe, fold)
+    basis, starts = starting_directions(problem, recipe.start, folded.given)
     robust = problem.using(basis).robust()
     empty = IndexFit.empty(robust, growth.knots_for(len(problem.x)))
     plain = refine(robust, growth.add_index(robust, empty, starts[:, :1]), _STEPS, move=False)
-    refined = refine(robust, relay(robust, refine(robust, plain, 3)), _STEPS)
+    refined = refine(robust, with_fresh_knots(robust, refine(robust, plain, 3)), _STEPS)
     models = Model(basis, plain, starts), rescreened(problem, Model(basis, refined, starts))
     robust = problem.using(models[1].basis).robust()
     line = replace(
         models[1], fit=refine(robust, growth.straightened(robust, models[1].fit), _STEPS)
     )
-    return [trials.scored(recipe, fold, problem, model) for model in (*models, line)]
+    return [folded.scored(recipe, fold, problem, model) for model in (*models, line)]
 
 
-def begin_on_wave(trials: Trials, task: tuple[Recipe, int, Model]) -> Scored | None:
+def begin_on_wave(folded: FoldProblems, task: tuple[Recipe, int, Model]) -> Scored | None:
     """One index along an oscillation that the model has left in its residuals, if there is one."""
     recipe, fold, model = task
-    residuals = growth.tame_residuals(trials.training(recipe, fold).using(model.basis), model.fit)
-    problem = trials.training(WAVE, fold)
+    residuals = growth.tame_residuals(folded.training(recipe, fold).using(model.basis), model.fit)
+    problem = folded.training(WAVE, fold)
     if (wave := strongest_wave(problem.x, residuals)) is None:
         return None
     basis, starts = starting_directions(problem, "given", wave[:, None])
     robust = problem.using(basis).robust()
     fit = refine(robust, growth.along_wave(robust, starts[:, 0]), 2 * _STEPS)
-    return trials.scored(WAVE, fold, problem, Model(basis, fit, starts))
+    return folded.scored(WAVE, fold, problem, Model(basis, fit, starts))
 
 
-def reshape(trials: Trials, task: tuple[Recipe, int, Model, int, int]) -> Scored:
+def reshape(folded: FoldProblems, task: tuple[Recipe, int, Model, int, int]) -> Scored:
     """The model with one index more or fewer, or with more curves."""
     recipe, fold, model, n_indices, n_curves = task
-    problem = trials.training(recipe, fold)
+    problem = folded.training(recipe, fold)
     robust, fit = problem.using(model.basis).robust(), model.fit
     if n_indices > fit.n_indices:
         candidates = model.starts[:, fit.n_indices : n_indices]
@@ -133,40 +133,40 @@ def reshape(trials: Trials, task: tuple[Recipe, int, Model, int, int]) -> Scored
     if n_indices < fit.n_indices:
         fit = growth.drop_index(robust, fit)
     else:
-        fit = relay(robust, growth.add_curves(robust, fit, n_curves))
+        fit = with_fresh_knots(robust, growth.add_curves(robust, fit, n_curves))
     model = replace(model, fit=refine(robust, fit, _STEPS, move=recipe.refined))
     model = rescreened(problem, model) if recipe.refined else model
-    return trials.scored(recipe, fold, problem, model)
+    return folded.scored(recipe, fold, problem, model)
 
 
-def sharpen(trials: Trials, task: tuple[Recipe, int, Model]) -> Scored:
+def sharpen(folded: FoldProblems, task: tuple[Recipe, int, Model]) -> Scored:
     """The model with twice the knots."""
     recipe, fold, model = task
-    problem = trials.training(recipe, fold)
+    problem = folded.training(recipe, fold)
     robust = problem.using(model.basis).robust()
     fit = refine(robust, growth.with_more_knots(robust, model.fit), _STEPS, move=recipe.refined)
-    return trials.scored(recipe, fold, problem, replace(model, fit=fit))
+    return folded.scored(recipe, fold, problem, replace(model, fit=fit))
 
 
-def prune(trials: Trials, task: tuple[Recipe, int, Model, list[int]]) -> list[Scored]:
+def prune(folded: FoldProblems, task: tuple[Recipe, int, Model, list[int]]) -> list[Scored]:
     """The model on each of several decreasing numbers of columns."""
     recipe, fold, model, counts = task
-    problem, results = trials.training(recipe, fold), []
+    problem, results = folded.training(recipe, fold), []
     for count in counts:
         model = fewer_columns(problem, model, count, recipe.refined)
-        results.append(trials.scored(recipe, fold, problem, model))
+        results.append(folded.scored(recipe, fold, problem, model))
     return results
 
 
-def smooth(trials: Trials, task: tuple[Recipe, int, Model, float]) -> Scored:
+def smooth(folded: FoldProblems, task: tuple[Recipe, int, Model, float]) -> Scored:
     """The model's indices with a kernel link instead, over this many neighbours."""
     recipe, fold, model, count = task
-    problem = trials.training(recipe, fold).using(model.basis)
+    problem = folded.training(recipe, fold).using(model.basis)
     mixing = growth.principal_axes(problem, model.fit)[1]
     link = model.fit.link.in_terms_of(np.linalg.inv(mixing), np.zeros(len(mixing)))
     indices = problem.x @ model.fit.directions @ mixing
     neighbors = Neighbors(link, indices, problem.targets, problem.weights, count)
-    held_out = trials.problems[recipe.columns].x[trials.folds.validation[fold]]
+    held_out = folded.problems[recipe.columns].x[folded.folds.validation[fold]]
     return model, neighbors.predict(held_out @ model.directions @ mixing)
 
 

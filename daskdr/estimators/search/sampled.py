@@ -1,4 +1,4 @@
-"""From a fit's rows to a race on their sample, and from its winner to the final indices."""
+"""From a fit's rows to a search on their sample, and from its winner to the final indices."""
 
 from __future__ import annotations
 
@@ -14,16 +14,16 @@ from daskdr.core.search.columns import MOST_DIRECT
 from daskdr.core.search.curves import centre_and_spread
 from daskdr.core.search.finish import FoundIndices, polished, pruned, refitted, stated
 from daskdr.core.search.growth import drawn_in
+from daskdr.core.search.outliers import target_limits
 from daskdr.core.search.scaling import ColumnScale, Observations
+from daskdr.core.search.tasks import FoldProblems
 from daskdr.core.search.treatments import fit_treatment
-from daskdr.core.search.trials import Trials
 from daskdr.core.search.validation import N_FOLDS, Folds
-from daskdr.core.search.wild import target_limits
 from daskdr.engine.progress import announce
 from daskdr.errors import InputError, warn
 from daskdr.estimators.reduction.base import warn_redundant
-from daskdr.estimators.search.race import Race
-from daskdr.estimators.search.standings import Candidate
+from daskdr.estimators.search.candidates import CandidateSearch
+from daskdr.estimators.search.ranking import Candidate
 from daskdr.passes.rows import Rows
 from daskdr.passes.sample import sample_rows
 
@@ -35,14 +35,14 @@ _LARGEST = np.float64(1e150)
 
 
 def observe(rows: Rows, max_rows: int) -> tuple[Observations, Rows]:
-    """The sample of `rows`, from one read, and the rows themselves; both without wild targets.
+    """The sample of `rows`, from one read, and the rows themselves; both without outliers.
 
     Very wide rows get a smaller sample. Copies of a row say nothing new, so they become one.
     """
     size = min(max_rows, max(_MOST_SAMPLED_VALUES // rows.n_features, 2000))
     sample, n_classes = merge_copies(sample_rows(rows, size)), 0
     if rows.classes is None:
-        sample, rows = _without_wild_targets(sample, rows)
+        sample, rows = _without_outliers(sample, rows)
     else:
         n_classes = len(rows.classes)
     observations = Observations.of(sample, n_classes, rows.grouped)
@@ -64,7 +64,7 @@ def observe(rows: Rows, max_rows: int) -> tuple[Observations, Rows]:
     return observations, rows
 
 
-def _without_wild_targets(sample: Sample, rows: Rows) -> tuple[Sample, Rows]:
+def _without_outliers(sample: Sample, rows: Rows) -> tuple[Sample, Rows]:
     assert sample.y is not None
     low, high = target_limits(sample.x, sample.y)
     tame = (low <= sample.y) & (sample.y <= high)
@@ -88,7 +88,7 @@ def independent_columns(observations: Observations, names: Sequence[str]) -> Arr
     for column in np.flatnonzero(np.median(np.abs(x[:100]), axis=0) > _LARGEST).tolist():
         raise InputError(f"{names[column]!r} is too large to square in float64. Rescale it.")
     if len(kept) <= min(MOST_DIRECT, len(x) // 2):
-        # Rows with a wild value would make every column look like a multiple of one.
+        # Rows with an outlier would make every column look like a multiple of one.
         centres, spreads = centre_and_spread(x[:, kept])
         tame = drawn_in((x[:, kept] - centres) / spreads, 100.0 * len(kept))
         kept = kept[whiten(accumulate(tame)[0].covariance).kept]
@@ -97,8 +97,8 @@ def independent_columns(observations: Observations, names: Sequence[str]) -> Arr
     return kept
 
 
-class Search:
-    """A race on the leading `observations`, over those `treatments` that change a column.
+class SampledSearch:
+    """A search on the leading `observations`, over those `treatments` that change a column.
 
     Only the `allowed` columns are used, by default all. `given` holds directions to start from,
     as columns, in the units of x.
@@ -130,16 +130,20 @@ class Search:
         folds = Folds.of(observations.keys[: len(x)], observations.weights[: len(x)], most)
         if given is not None:
             given = given * self.scales[treatments[0]].spreads[:, None]
-        self.race = Race(Trials(problems, folds, given))
+        self.candidates = CandidateSearch(FoldProblems(problems, folds, given))
 
     def finish(
         self, grown: Candidate, n_columns: int, orthogonal: bool
     ) -> tuple[FoundIndices, FoundIndices, Array]:
         """Refit `grown`: on the `n_columns` it needs most, and on all. Also rank the columns."""
         announce("Refitting the chosen indices")
-        recipe, trials, scale = grown.recipe, self.race.trials, self.scales[grown.recipe.columns]
-        problem = trials.problems[recipe.columns].take(slice(self._n_refitted))
-        full = refitted(problem, grown.models, recipe, trials.given)
+        recipe, folded, scale = (
+            grown.recipe,
+            self.candidates.folded,
+            self.scales[grown.recipe.columns],
+        )
+        problem = folded.problems[recipe.columns].take(slice(self._n_refitted))
+        full = refitted(problem, grown.models, recipe, folded.given)
         n_columns = n_columns if n_columns < grown.n_columns else problem.x.shape[1]
         model, order = pruned(problem, full, n_columns, recipe.refined)
         found = polished(self.observations, scale, model, recipe.refined, orthogonal)
@@ -150,12 +154,12 @@ class Search:
 
     def optimism(self, validated: Candidate, found: FoundIndices) -> float:
         """How much larger the errors of new rows are than the residuals of `found`."""
-        folds, observations = self.race.trials.folds, self.observations
+        folds, observations = self.candidates.folded.folds, self.observations
         rows = np.concatenate(folds.validation)
         fitted = found.link.predict(found.project(found.treated(observations.x[rows])))
         residuals = (observations.target.targets(observations.y[rows]) - fitted)[:, 0]
         sizes = np.abs(residuals), np.sqrt(validated.losses)
         seen, unseen = (folds.mean(np.minimum(each, np.quantile(each, 0.95))) for each in sizes)
         # The folds' models had fewer rows than the final one, and so overfitted more.
-        excess = (unseen / max(seen, 1e-9) - 1) * self.race.n_rows / len(observations.y)
+        excess = (unseen / max(seen, 1e-9) - 1) * self.candidates.n_rows / len(observations.y)
         return 1 + float(np.clip(excess, 0, _MOST_OPTIMISM))

@@ -11,19 +11,9 @@ import numpy as np
 from scipy.stats import rankdata
 
 from daskdr.core.arrays import Array
+from daskdr.core.search import tuning
+from daskdr.core.search.tasks import FoldProblems, Model, Recipe, Scored
 from daskdr.core.search.treatments import TREATMENTS
-from daskdr.core.search.trials import Model, Recipe, Scored, Trials
-from daskdr.core.search.validation import NEGLIGIBLE
-
-# In comparisons, errors beyond this many times the least RMSE count by size, not by square.
-_OUTLIER = 2.5
-# A finding beats the mean by this many standard errors, and by this many rows' worth of error.
-_FINDING_SIGMAS, _FINDING_ROWS = 2.0, 5.0
-# A correlation stands out twice as far as the fall in error that it brings.
-_RANK_SIGMAS = 2 * _FINDING_SIGMAS
-# Removing this share of the error is a finding, however few the rows or groups.
-_OVERWHELMING = 0.9
-_CLEAR_SIGMAS = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,13 +67,13 @@ class Candidate:
         return self.n_indices, self.n_curves, treated, self.n_knots, second_moments
 
 
-class Standings:
-    """Keeps every candidate. A few wild rows cannot decide between two of them."""
+class Ranking:
+    """Keeps every candidate. A few outliers cannot decide between two of them."""
 
-    def __init__(self, trials: Trials) -> None:
-        self.folds = trials.folds
+    def __init__(self, folded: FoldProblems) -> None:
+        self.folds = folded.folds
         self.candidates: list[Candidate] = []
-        problem = next(iter(trials.problems.values()))
+        problem = next(iter(folded.problems.values()))
         self._held_out = problem.take(np.concatenate(self.folds.validation))
         means = [
             np.tile(np.average(problem.targets[rows], 0, problem.weights[rows]), (len(others), 1))
@@ -121,9 +111,8 @@ class Standings:
         if dense := [each for each in rivals if not each.on_columns]:
             rivals = rivals if self.outdoes(self.best(rivals), self.best(dense)) else dense
         if lines := [each for each in rivals if each.is_line]:
-            # With few rows, one of many curved models often wins by luck.
             line = self.first_that_ties(sorted(lines, key=Candidate.complexity))
-            if not self.beats(self.best(rivals), line, _CLEAR_SIGMAS, NEGLIGIBLE):
+            if not self.beats(self.best(rivals), line, tuning.CLEAR_SIGMAS, tuning.NEGLIGIBLE):
                 rivals = lines
         least = self.first_that_ties(sorted(rivals, key=Candidate.complexity)).complexity()
         return self.best([each for each in rivals if each.complexity() == least])
@@ -134,7 +123,7 @@ class Standings:
         # Few columns can suit most rows and fail the odd ones, so their full error counts too.
         sound = [each for each in ladder if self.folds.ties(each.losses, full.losses)]
         if full.is_line:  # A line refits exactly, so a loss that hides in a wide tie is real.
-            sound = [each for each in sound if not self.beats(full, each, 0.0, NEGLIGIBLE)]
+            sound = [each for each in sound if not self.beats(full, each, 0.0, tuning.NEGLIGIBLE)]
         best, chosen = self.best(sound), full
         if not full.on_columns and not self.outdoes(best, full):
             return full
@@ -146,7 +135,7 @@ class Standings:
 
     def outdoes(self, sparse: Candidate, dense: Candidate) -> bool:
         """Whether a few of very many columns, which is an unstable choice, are clearly better."""
-        return self.beats(sparse, dense, _CLEAR_SIGMAS, 0.0)
+        return self.beats(sparse, dense, tuning.CLEAR_SIGMAS, 0.0)
 
     def beats(self, candidate: Candidate, other: Candidate, sigmas: float, share: float) -> bool:
         """Whether it errs less than `other`, by `sigmas` standard errors and by a `share`."""
@@ -156,20 +145,22 @@ class Standings:
     def finds_something(self, candidate: Candidate) -> bool:
         """Whether it predicts better than the mean does, beyond chance."""
         n_rows = 1 / (self.folds.weights @ self.folds.weights)
-        share = _FINDING_ROWS / (n_rows + _FINDING_ROWS)
+        share = tuning.FINDING_ROWS / (n_rows + tuning.FINDING_ROWS)
         losses = candidate.losses, self.losses_of_mean
-        if self.folds.beats(*losses, _FINDING_SIGMAS, share):
+        if self.folds.beats(*losses, tuning.FINDING_SIGMAS, share):
             return True
-        if self.folds.beats(*losses, 0.0, _OVERWHELMING):
+        if self.folds.beats(*losses, 0.0, tuning.OVERWHELMING):
             return True
         if self._held_out.classifies:
             surprises = self._surprise(candidate.means), self._surprise(self._means)
-            return self.folds.beats(*surprises, _FINDING_SIGMAS, share)
+            return self.folds.beats(*surprises, tuning.FINDING_SIGMAS, share)
         # A few huge targets can make up all the error, but they do not upset the ranks.
         pairs = np.hstack([candidate.means - self._means, self._held_out.targets])
         ranks = rankdata(pairs, axis=0)
         agreement = (ranks - self.folds.weights @ ranks).prod(axis=1)
-        return self.folds.mean(agreement) > _RANK_SIGMAS * self.folds.standard_error(agreement)
+        return self.folds.mean(agreement) > tuning.RANK_SIGMAS * self.folds.standard_error(
+            agreement
+        )
 
     def _surprise(self, means: Array) -> Array:
         """Minus the log likelihood of the classes, which heeds a rare one."""
@@ -186,5 +177,5 @@ class Standings:
         if self._held_out.classifies:
             return losses
         sizes = np.sqrt(losses)
-        capped = np.minimum(sizes, _OUTLIER * np.sqrt(self._least) + 1e-3)
+        capped = np.minimum(sizes, tuning.OUTLIER * np.sqrt(self._least) + 1e-3)
         return np.asarray(capped * (2 * sizes - capped))
