@@ -11,6 +11,10 @@ import numpy as np
 from daskdr.core.arrays import Array
 from daskdr.core.storable import storable
 
+_EVEN_LEVELS = np.linspace(0.025, 0.975, 39)
+_LEVELS = np.concatenate([[0.002, 0.01], _EVEN_LEVELS, [0.99, 0.998]])
+_MODE_STEPS = 8
+
 
 class Distribution(Protocol):
     """The distribution of a numeric target in each of n rows."""
@@ -20,6 +24,19 @@ class Distribution(Protocol):
 
     def deviation(self) -> Array:
         """(n,): the standard deviation."""
+
+    def cdf(self, y: Array) -> Array:
+        """(n, m): the probability of a value up to each of y, which is (n, m) or (1, m)."""
+
+    def mode(self) -> Array:
+        """(n,): where the density is highest."""
+
+
+def cell_densities(distribution: Distribution, grid: Array) -> Array:
+    """(n, grid): the mean density in a cell around each point, so that no peak is missed."""
+    middles = (grid[1:] + grid[:-1]) / 2
+    edges = np.concatenate([2 * grid[:1] - middles[:1], middles, 2 * grid[-1:] - middles[-1:]])
+    return np.asarray(np.maximum(np.diff(distribution.cdf(edges[None])), 0) / np.diff(edges))
 
 
 class TypicalRows(NamedTuple):
@@ -63,6 +80,25 @@ class QuantileDistribution:
     def deviation(self) -> Array:
         """(n,)"""
         return self.deviation_function()
+
+    def cdf(self, y: Array) -> Array:
+        """Linear between the quantiles. The outermost lines go on until they reach 0 and 1."""
+        knots = self.quantiles(_LEVELS)
+        above = np.zeros(np.broadcast_shapes(y.shape, (len(knots), 1)), np.intp)
+        for knot in knots.T:
+            above += y >= knot[:, None]
+        above = above.clip(1, len(_LEVELS) - 1)
+        low, high = (np.take_along_axis(knots, at, axis=1) for at in (above - 1, above))
+        with np.errstate(all="ignore"):
+            share = np.where(y == high, 1.0, (y - low) / (high - low))
+            return np.asarray(_LEVELS[above - 1] + share * np.diff(_LEVELS)[above - 1]).clip(0, 1)
+
+    def mode(self) -> Array:
+        """The middle of the narrowest interval that holds a fifth of the probability."""
+        knots = self.quantiles(_EVEN_LEVELS)
+        low, high = knots[:, :-_MODE_STEPS], knots[:, _MODE_STEPS:]
+        narrowest = (high - low).argmin(axis=1)[:, None]
+        return np.take_along_axis((low + high) / 2, narrowest, axis=1)[:, 0]
 
 
 @storable

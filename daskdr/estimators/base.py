@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_is_fitted
 
+from daskdr.catalog.alignment import Aligned
 from daskdr.catalog.catalog import Catalog, is_location
 from daskdr.catalog.schema import Variable
 from daskdr.core.arrays import Array
@@ -107,29 +108,36 @@ class Estimator(BaseEstimator):
     def _apply(
         self,
         X: Any,
-        function: Callable[[Array], Array],
+        function: Callable[..., Array],
         name: str | Variable,
         columns: tuple[str, Any] | None = None,
         *,
         dtype: Any = float,
         fill: object = np.nan,
+        y: Catalog | None = None,
     ) -> Any:
         """Map a function of complete rows over X. It is lazy if X is, and `fill` marks gaps.
 
         `function` takes the used features in float64 (or float32, with `_takes_single`), and
-        returns a value per row, or one for each label of `columns`: (dimension, labels).
+        returns a value per row, or one for each label of `columns`: (dimension, labels). With `y`,
+        that column is its second argument.
         """
         catalog = self._match(X)
         by_row = RowFunction(function if self._takes_single else partial(in_double, function), fill)
-        bounds = catalog.plan()
+        if y is None:
+            bounds = catalog.plan()
+            blocks = catalog.blocks(bounds).map(by_row)
+        else:
+            aligned = Aligned({"X": catalog, "y": y})
+            bounds = aligned.bounds["X"]
+            blocks = aligned.blocks(aligned.readers).map(by_row.with_target)
         labelled = isinstance(X, Catalog) or is_location(X) or catalog.source.layout is not None
         if not labelled and catalog.source.in_memory:
-            parts = collect(catalog.blocks(bounds).map(by_row), label="Applying the model")
+            parts = collect(blocks, label="Applying the model")
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
         lengths: Sequence[float] = [math.nan] * (len(bounds) - 1)
         if labelled or catalog.source.counted:
             lengths = (X if isinstance(X, Catalog) else catalog).counted(bounds)[1]
-        blocks = catalog.blocks(bounds).map(by_row)
         dtype = np.result_type(dtype, np.asarray(fill).dtype)
         width = len(columns[1]) if columns else None
         variable = Variable(name) if isinstance(name, str) else name

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from daskdr.catalog.catalog import as_catalog
 from daskdr.catalog.schema import Variable
 from daskdr.core.arrays import Array
 from daskdr.errors import InputError
 from daskdr.estimators.base import Estimator
 from daskdr.estimators.options import number
-from daskdr.passes.mapping import most_probable
+from daskdr.passes.mapping import most_probable, with_fitted_codes
 from daskdr.passes.model import FittedModel
+from daskdr.passes.opening import require_numbers
 from daskdr.passes.scores import accuracy, r_squared
+
+_MOST_GRID_POINTS = 10_000
 
 
 class Predictor(Estimator):
@@ -73,6 +78,70 @@ class Regressor(RegressorMixin, Predictor):
         ends = self.predict_quantiles(X, [tail, 1 - tail])
         return ends[..., 0], ends[..., 1]
 
+    def predict_density(self, X: Any, grid: Any) -> Any:
+        """The conditional density of the target: a column for each point of a grid.
+
+        Each value is the average over the cell around its point, so a narrow peak is not missed.
+
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The rows. The result is lazy if they are.
+        grid : array-like of shape (n_points,)
+            Increasing values of the target, from 2 to 10,000 of them.
+
+        Returns
+        -------
+        array of shape (n_rows, n_points)
+            NaN for a row that has no prediction.
+        """
+        points = checked_grid(grid)
+        return self._apply(
+            X, partial(self._model.density, grid=points), "density", ("grid", points)
+        )
+
+    def predict_cdf(self, X: Any, y: Any) -> Any:
+        """The probability that the target is at most `y`. At the true values, this is the PIT.
+
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The rows. The result is lazy if they are.
+        y : float, or a column of any kind that `fit` takes
+            One value for all rows, or one for each.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            NaN for a row that has no prediction, or lacks `y`.
+        """
+        model = self._model
+        if isinstance(y, Real):
+            return self._apply(X, partial(model.cdf, y=np.full((1, 1), float(y))), "cdf")
+        values = as_catalog(
+            y, "y", model.inputs.sample_dims if hasattr(y, "dims") else None
+        ).scalars()
+        if len(values.variables) != 1:
+            raise InputError("y must be a number, or have one value per row.")
+        require_numbers(values, "the target of a regression")
+        values = with_fitted_codes(values, model.inputs.targets[:1], model.inputs.target_codes)
+        return self._apply(X, model.cdf, "cdf", y=values)
+
+    def predict_mode(self, X: Any) -> Any:
+        """The likeliest value of the target in each row: the highest peak of its density.
+
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The rows. The result is lazy if they are.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            NaN for a row that has no prediction.
+        """
+        return self._in_target_units(X, self._model.mode, "mode")
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² over the rows that lack no value, from one read."""
         rows = self._scored_rows(X, y, sample_weight)
@@ -111,3 +180,16 @@ def checked_levels(quantiles: Any) -> Array:
     if levels.ndim > 1 or len(levels) == 0 or not ((levels > 0) & (levels < 1)).all():
         raise InputError(f"Quantiles must lie strictly between 0 and 1, not {quantiles!r}.")
     return levels
+
+
+def checked_grid(grid: Any) -> Array:
+    """The points of a density's grid as an array."""
+    points = np.asarray(grid, float)
+    if points.ndim != 1 or not 2 <= len(points) <= _MOST_GRID_POINTS:
+        raise InputError(
+            f"A density's grid needs from 2 to {_MOST_GRID_POINTS:,} points in one dimension, "
+            f"not the shape {points.shape}."
+        )
+    if not (np.isfinite(points).all() and (np.diff(points) > 0).all()):
+        raise InputError("The points of a density's grid must be finite and increasing.")
+    return points

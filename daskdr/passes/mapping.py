@@ -23,23 +23,29 @@ from daskdr.passes.opening import as_features, require_numbers
 class RowFunction:
     """A function of complete rows, extended to give `fill` for the others."""
 
-    function: Callable[[Array], Array]
+    function: Callable[..., Array]
     fill: object = np.nan
     takes_gaps: bool = False
     """Whether `function` is given every row instead, with NaN for each gap."""
 
-    def __call__(self, values: Values) -> Array:
+    def __call__(self, values: Values, *beside: Array) -> Array:
+        """Any arrays `beside` the features are cut to the same rows, and passed after them."""
         holed = values.incomplete()[0]
         if holed is None:
-            return self.function(values.matrix())
+            return self.function(values.matrix(), *beside)
         if self.takes_gaps and (gaps := values.gaps()) is not None:
-            return self.function(np.where(gaps, np.nan, values.matrix()))
+            return self.function(np.where(gaps, np.nan, values.matrix()), *beside)
         complete = np.flatnonzero(~holed)
-        found = self.function(values.matrix(complete))
+        found = self.function(values.matrix(complete), *(each[complete] for each in beside))
         dtype = np.result_type(found.dtype, np.asarray(self.fill).dtype)
         result = np.full((len(holed), *found.shape[1:]), self.fill, dtype)
         result[complete] = found
         return result
+
+    def with_target(self, roles: dict[str, Values]) -> Array:
+        """The function of a block's features and its target, in which a gap is NaN."""
+        y, gaps = roles["y"].matrix().astype(float), roles["y"].gaps()
+        return self(roles["X"], y if gaps is None else np.where(gaps, np.nan, y))
 
 
 def match_features(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskdr.core.arrays import Array
-from daskdr.core.link import Link
+from daskdr.core.link import Distribution, Link, cell_densities
 from daskdr.core.projection import Directions, Treatment, index_names, indices_of
 from daskdr.core.storable import storable
 from daskdr.passes.census import Inputs
@@ -89,13 +89,30 @@ class FittedModel:
         """(n,): the conditional mean. For classes, (n, classes): their probabilities."""
         return self.link.mean(self.indices(x))
 
+    def distribution(self, x: Array) -> Distribution:
+        """The conditional distribution of a numeric target."""
+        return self.link.distribution(self.indices(x))
+
     def quantiles(self, x: Array, levels: Array) -> Array:
         """(n, levels): conditional quantiles."""
-        return self.link.distribution(self.indices(x)).quantiles(levels)
+        return self.distribution(x).quantiles(levels)
 
     def deviation(self, x: Array) -> Array:
         """(n,): the conditional standard deviation."""
-        return self.link.distribution(self.indices(x)).deviation()
+        return self.distribution(x).deviation()
+
+    def density(self, x: Array, grid: Array) -> Array:
+        """(n, grid): the conditional density, averaged over the cell of each point."""
+        return cell_densities(self.distribution(x), grid)
+
+    def cdf(self, x: Array, y: Array) -> Array:
+        """(n,): the probability of a value up to y, which is (n, 1) or, for all rows, (1, 1)."""
+        probabilities = self.distribution(x).cdf(np.nan_to_num(y))
+        return np.where(np.isnan(y), np.nan, probabilities)[:, 0]
+
+    def mode(self, x: Array) -> Array:
+        """(n,): the likeliest value."""
+        return self.distribution(x).mode()
 
     def outside(self, x: Array) -> Array:
         """(n,): 1 for a row that is far from the training rows, else 0."""
