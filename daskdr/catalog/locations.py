@@ -6,9 +6,11 @@ import glob
 import hashlib
 import os
 import re
+import stat
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import IO, Any, TypeAlias, TypeVar
@@ -200,6 +202,8 @@ class Location:
         if self.info() is not None:
             return [self]
         paths = self.attempt(lambda: self.fs.glob(self.path)) if glob.has_magic(self.label) else []
+        # As in a shell, a wildcard passes over hidden files, such as the checksum of a CSV.
+        paths = [p for p in paths if self.name[:1] == "." or p.rpartition("/")[2][:1] != "."]
         if not paths:
             raise ReadError(f"Cannot read {self}: there is no such file or folder.")
         return [
@@ -211,6 +215,9 @@ class Location:
         """Text that changes whenever a file at or below this location does."""
         if self.original:
             return self.original.fingerprint()
+        if self.is_local:
+            tree = local_tree(self.path)
+            return digest((path, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in tree)
         entries = self.files() if self.is_folder() else {"": self.info() or {}}
         if not all(any(map(info.get, _DATE_KEYS)) for info in entries.values()):
             return uuid4().hex  # Nothing would show a change, so assume one.
@@ -221,6 +228,17 @@ class Location:
 
     def _public_url(self, path: str) -> str:
         return without_secrets(self.fs.unstrip_protocol(path))
+
+
+def local_tree(path: str, above: tuple[tuple[int, int], ...] = ()) -> Iterator[tuple[str, Any]]:
+    """A local path and all below it, each with its `os.stat`, through links but not round loops."""
+    with suppress(OSError):
+        status = os.stat(path)
+        if (identity := (status.st_dev, status.st_ino)) in above:
+            return
+        yield path, status
+        for name in sorted(os.listdir(path)) if stat.S_ISDIR(status.st_mode) else ():
+            yield from local_tree(f"{path}/{name}", (*above, identity))
 
 
 def digest(parts: Iterable[object]) -> str:

@@ -130,6 +130,10 @@ def stored_pass(label: str, blocks: Blocks[Any]) -> StoredPass | None:
     name = _digest(label, job.passes_by_label[label], blocks.count, block_bytes())
     stored = StoredPass(job.files, f"{job.path}/{name}")
     with _best_effort():
+        if "file" in job.files.protocol:
+            # The passes hold samples of the rows, so only their owner may read them.
+            os.makedirs(root := os.path.dirname(job.path), 0o700, exist_ok=True)
+            os.chmod(root, 0o700)
         job.files.makedirs(stored.path, exist_ok=True)
     return stored
 

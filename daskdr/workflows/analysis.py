@@ -112,7 +112,7 @@ def analyze(
     """
     settings = FitOptions.of(target=target, **options)
     if output is not None:
-        check_output(output, overwrite=overwrite, names=FILES)
+        check_output(output, overwrite=overwrite, names=FILES, inputs=[source])
     new_model(settings, chosen_method(settings), classify=bool(settings.classify))  # Checks them.
     notes: list[str] = []
     with noting(notes):

@@ -56,6 +56,11 @@ def test_finished_passes_are_not_repeated(folder, expected, stop_before, still_t
     assert not folder.exists()
 
 
+def test_stored_passes_are_private(folder):
+    attempt(folder, stop_before="b")
+    assert folder.stat().st_mode & 0o777 == 0o700
+
+
 def test_reuse_is_announced(folder):
     attempt(folder, stop_before="b")
     with listening(recorder := Recorder()):

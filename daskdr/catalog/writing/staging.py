@@ -4,18 +4,26 @@ import errno
 import glob
 import os
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import groupby
 from pathlib import Path
 from typing import IO, Literal, TypeAlias
 from uuid import uuid4
 
 from daskdr.catalog.locations import Location, PathLike, describe
 from daskdr.catalog.scratch import Scratch, claim, remove_abandoned
-from daskdr.catalog.writing.ownership import PARTIAL, entries, replaceable
-from daskdr.errors import InputError, OutputError, ReadError
+from daskdr.catalog.writing.inputs import check_apart
+from daskdr.catalog.writing.ownership import (
+    PARTIAL,
+    ROOT,
+    check_file,
+    entries,
+    replaceable,
+    seal_folder,
+)
+from daskdr.catalog.writing.publishing import publish_file, publish_folder, unfinished_moves
+from daskdr.errors import InputError, OutputError, ReadError, option
 
 Kind: TypeAlias = Literal["file", "table store", "folder"]
 
@@ -29,29 +37,45 @@ def check_output(
     overwrite: bool = False,
     kind: Kind = "folder",
     names: Collection[str] = (),
-) -> None:
-    """Raise `OutputError` now if the output would be refused later.
+    inputs: Sequence[object] = (),
+) -> list[str]:
+    """Raise `OutputError` now if the output would be refused later, or overlaps the `inputs`.
 
-    `names` are the entries that a folder will hold, as far as they are known.
+    `names` are the entries that a folder will hold, as far as they are known. Returns the entries
+    that they would replace.
     """
     with _as_output_error():
         target = _resolve(location)
         if target.is_local:
-            parent = _existing_parent(target)
+            parent = _existing_folder(target.path)
             if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
                 raise OutputError(f"Cannot write {target}: {parent} is not a writable folder.")
+        is_shared = kind == "folder" and ROOT not in names
+        check_apart(target, [target / name for name in names] if is_shared else [target], inputs)
         if (info := target.info()) is None:
-            return
-        folder = kind != "file"
-        if info["type"] != ("directory" if folder else "file"):
-            wanted = "folder" if folder else "file"
+            return []
+        if info["type"] != ("file" if kind == "file" else "directory"):
+            wanted = "file" if kind == "file" else "folder"
             raise OutputError(f"{target} exists and is not a {wanted}. Choose another name.")
-        if folder and not entries(target):
-            return
-        if not overwrite:
-            raise OutputError(f"{target} already exists. Choose another name, or pass --overwrite.")
-        if folder:
-            replaceable(target, names, is_table=kind == "table store")
+        exists = (
+            f"{target} already exists. Choose another name, or pass {option('overwrite', True)}."
+        )
+        if kind == "file":
+            if not overwrite:
+                raise OutputError(exists)
+            if info["size"]:
+                check_file(target)
+            return []
+        present = entries(target)
+        moved, was_replacing = unfinished_moves(target) or ([], False)
+        others = [name for name in present if name not in moved]
+        if (others or was_replacing) and not overwrite:
+            raise OutputError(exists)
+        if not moved:
+            return replaceable(target, names, is_table=kind == "table store")
+        for name in set(others).intersection(names):
+            raise OutputError(f"{target} holds {name}, which daskdr did not write. Remove it.")
+        return [name for name in present if name in moved]
 
 
 @contextmanager
@@ -62,7 +86,8 @@ def staged_output(
 
     With `overwrite`, the output keeps every entry that daskdr did not write.
     """
-    with staged(location, overwrite=overwrite, kind="folder", names=names) as stage:
+    check_output(location, overwrite=overwrite, names=names)
+    with staged(location, overwrite=overwrite, kind="folder") as stage:
         if stage.is_local:
             yield Path(stage.path)
             return
@@ -75,14 +100,12 @@ def staged_output(
 
 
 @contextmanager
-def staged(
-    location: PathLike | Location, *, overwrite: bool, kind: Kind, names: Collection[str] = ()
-) -> Iterator[Location]:
+def staged(location: PathLike | Location, *, overwrite: bool, kind: Kind) -> Iterator[Location]:
     """Like `staged_output`, but on the output's own file system, where workers can write too.
 
-    The siblings of the yielded location are free for temporary files.
+    The output is checked only when it is published. The siblings of the yielded location are free
+    for temporary files.
     """
-    check_output(location, overwrite=overwrite, kind=kind, names=names)
     target = _resolve(location)
     try:
         with _workplace(target) as workplace:
@@ -91,9 +114,17 @@ def staged(
                 with _writing(target):
                     os.makedirs(os.path.dirname(stage.path) if kind == "file" else stage.path)
             yield stage
-            check_output(target, overwrite=overwrite, kind=kind, names=names)
-            with _writing(target):
-                _publish(stage, target, workplace / "old", kind)
+            with _as_output_error(), _writing(target):
+                if kind != "file":
+                    seal_folder(stage)
+                names = [] if kind == "file" else entries(stage)
+                replaced = check_output(target, overwrite=overwrite, kind=kind, names=names)
+                if target.is_local:
+                    os.makedirs(os.path.dirname(target.path), exist_ok=True)
+                if kind == "file":
+                    publish_file(stage, target)
+                else:
+                    publish_folder(stage, target, replaced, workplace)
     except OSError as error:
         if error.errno not in _WRITE_FAULTS:
             raise
@@ -124,7 +155,7 @@ def _resolve(location: PathLike | Location) -> Location:
 
 @contextmanager
 def _workplace(target: Location) -> Iterator[Location]:
-    """A hidden folder on the target's file system, which is removed afterwards."""
+    """A hidden, private folder on the target's file system, which is removed afterwards."""
     prefix = f".{target.name[:100]}{PARTIAL}"
     name = prefix + uuid4().hex[:12]
     if not target.is_local:
@@ -135,20 +166,23 @@ def _workplace(target: Location) -> Iterator[Location]:
             with suppress(Exception):
                 workplace.fs.rm(workplace.path, recursive=True)
         return
-    parent = _existing_parent(target)
-    for folder in {parent, Path(target.path).parent}:
+    parent, above = _existing_folder(target.path), _existing_folder(os.path.dirname(target.path))
+    for folder in {parent, above}:
         remove_abandoned(folder, f"{glob.escape(prefix)}*")
+    # Only from beside a folder can it be swapped.
+    if os.access(above, os.W_OK) and not os.path.ismount(target.path):
+        parent = above
     with _writing(target):
-        (parent / name).mkdir()
+        (parent / name).mkdir(0o700)
     with claim(parent / name):
         yield replace(target, path=str(parent / name))
 
 
-def _existing_parent(target: Location) -> Path:
-    """Where a stage can be on the same disk as the target."""
-    if os.path.isdir(target.path):
-        return Path(target.path)
-    return next(parent for parent in Path(target.path).parents if os.path.exists(parent))
+def _existing_folder(path: str) -> Path:
+    """The path if it is a folder, or else the nearest of its parents that exists."""
+    if os.path.isdir(path):
+        return Path(path)
+    return next(parent for parent in Path(path).parents if os.path.exists(parent))
 
 
 @contextmanager
@@ -170,52 +204,3 @@ def _writing(target: Location) -> Iterator[None]:
             raise
         cause = error if target.is_local else None
         raise OutputError(f"Cannot write {target}: {describe(error).rstrip('.')}.") from cause
-
-
-def _publish(stage: Location, target: Location, old: Location, kind: Kind) -> None:
-    if target.is_local:
-        os.makedirs(os.path.dirname(target.path), exist_ok=True)
-    if kind == "file" or (target.is_local and not target.info()):
-        _move(stage, target)
-        return
-    new = entries(stage)
-    replaced = replaceable(target, new, is_table=kind == "table store") if target.info() else []
-    if target.is_local:
-        os.mkdir(old.path)
-    else:
-        # An object store has no folders to move, only files.
-        new = list(stage.files())
-        replaced = [name for name in target.files() if name.partition("/")[0] in replaced]
-    rounds = [[(target / n, old / n) for n in names] for names in _rounds(replaced)[::-1]]
-    rounds += [[(stage / n, target / n) for n in names] for names in _rounds(new)]
-    started = []
-
-    def move(pair: tuple[Location, Location]) -> None:
-        started.append(pair)
-        _move(*pair)
-
-    try:
-        for moves in rounds:
-            target.map(move, moves)
-    except BaseException:
-        for origin, destination in reversed(started):
-            if destination.info():
-                _move(destination, origin)
-        raise
-
-
-def _rounds(names: list[str]) -> list[list[str]]:
-    """Group the names so that the documents that tell a reader an output is whole come last."""
-
-    def rank(name: str) -> float:
-        return 1 / (1 + name.count("/")) if name.endswith(("zarr.json", "summary.json")) else 0
-
-    return [list(group) for _, group in groupby(sorted(names, key=rank), rank)]
-
-
-def _move(origin: Location, destination: Location) -> None:
-    if origin.is_local:
-        os.replace(origin.path, destination.path)
-    else:
-        origin.fs.cp_file(origin.path, destination.path)
-        origin.fs.rm_file(origin.path)

@@ -1,15 +1,18 @@
 import errno
 import os
+import shutil
+import sys
+from pathlib import Path
 
 import fsspec
 import numpy as np
 import pytest
+import xarray as xr
 import zarr
 from astropy.table import Table
 
-from daskdr.catalog.catalog import open_catalog
 from daskdr.catalog.locations import Location
-from daskdr.catalog.writing import check_table_output, staging
+from daskdr.catalog.writing import check_table_output, publishing, staging
 from daskdr.catalog.writing.staging import staged_output
 from daskdr.errors import InputError, OutputError
 from tests.catalog.formats.tables import assert_same, read_all, write
@@ -84,12 +87,168 @@ def test_overwrite_replaces_only_a_file_of_ours(root, tmp_path_factory, extensio
         assert_same(read_all(path), {"a": [value] * 3})
 
 
-def test_predictions_in_csv_give_way_to_other_columns(tmp_path):
-    first = dict.fromkeys(["objid", "prediction", "index_1", "outside"], np.ones(2))
-    write(tmp_path / "t.csv", first)
-    write(tmp_path / "t.csv", {"a": np.ones(3)}, overwrite=True)
+@pytest.mark.parametrize("extension", ["parquet", "fits", "ecsv", "csv"])
+def test_a_file_that_was_edited_is_kept(root, extension):
+    path = f"{root}/t.{extension}"
+    write(path, {"a": np.array(["galaxy"])})
+    ours = Location.of(path).read_bytes()
+    for edited in (ours.replace(b"galaxy", b"quasar"), ours + b"star\n"):
+        put(path, edited)
+        with pytest.raises(OutputError, match=r"has changed|no sign"):
+            write(path, {"a": np.ones(3)}, overwrite=True)
+        assert Location.of(path).read_bytes() == edited
+    put(path, ours)
+    write(path, {"other": np.ones(3)}, overwrite=True)
+    assert_same(read_all(f"{root}/*"), {"other": np.ones(3)})
+
+
+def test_the_names_of_a_csv_prove_nothing(root):
+    put(f"{root}/t.csv", b"prediction,index_1\n1,2\n")
     with pytest.raises(OutputError, match="no sign that daskdr wrote it"):
-        write(tmp_path / "t.csv", first, overwrite=True)
+        write(f"{root}/t.csv", dict.fromkeys(["prediction", "index_1"], np.ones(2)), overwrite=True)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda group: group.create_array("twice_a", data=np.ones(99)),
+        lambda group: group.create_group("mine"),
+        lambda group: group["a"].set_basic_selection(3, -1.0),
+        lambda group: group["a"].append(np.ones(2)),
+        lambda group: group["a"].update_attributes({"units": "Jy"}),
+        lambda group: group.update_attributes({"note": "mine"}),
+    ],
+)
+def test_a_store_that_was_edited_is_kept(root, edit):
+    write(f"{root}/t.zarr", {"a": np.arange(99.0)})
+    edit(zarr.open_group(f"{root}/t.zarr", use_consolidated=False))
+    before = contents(root)
+    with pytest.raises(OutputError, match=r"has changed|did not write"):
+        write(f"{root}/t.zarr", {"a": np.ones(99)}, overwrite=True)
+    assert contents(root) == before
+
+
+@pytest.mark.parametrize("name", ["report.html", "model.zarr/notes.txt", "model.zarr/first/notes"])
+def test_a_fit_that_was_edited_is_kept(root, name):
+    write_fit(f"{root}/fit", "first")
+    put(f"{root}/fit/{name}", b"my notes on daskdr")
+    before = contents(root)
+    with pytest.raises(OutputError, match=r"has changed|did not write"):
+        write_fit(f"{root}/fit", "second", overwrite=True)
+    assert contents(root) == before
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("has_checksums", [True, False])
+def test_a_copy_of_our_attributes_proves_nothing(tmp_path, has_checksums):
+    write(tmp_path / "t.zarr", {"a": np.ones(3)})
+    if not has_checksums:
+        del zarr.open_group(tmp_path / "t.zarr").attrs["daskdr_checksums"]
+    ours = xr.open_zarr(tmp_path / "t.zarr")
+    ours.assign(a=ours.a.copy(data=np.zeros(3))).to_zarr(tmp_path / "mine.zarr")
+    with pytest.raises(OutputError, match=r"has changed|did not write"):
+        write(tmp_path / "mine.zarr", {"a": np.ones(3)}, overwrite=True)
+    write(tmp_path / "t.zarr", {"b": np.ones(2)}, overwrite=True)
+    assert_same(read_all(tmp_path / "t.zarr"), {"b": np.ones(2)})
+
+
+@pytest.mark.parametrize("extension", ["parquet", "fits", "ecsv"])
+def test_a_file_of_version_0_1_gives_way(tmp_path, extension):
+    path = shutil.copy(Path(__file__).parents[2] / f"stored/outputs-0.1/t.{extension}", tmp_path)
+    write(path, {"new": np.ones(2)}, overwrite=True)
+    assert_same(read_all(path), {"new": np.ones(2)})
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.csv", "t.zarr"])
+def test_replacing_keeps_permissions(tmp_path, name):
+    def modes():
+        return {(path.is_dir(), path.stat().st_mode & 0o777) for path in tmp_path.rglob("*")}
+
+    write(tmp_path / name, {"a": np.ones(3)})
+    for path in tmp_path.rglob("*"):
+        path.chmod(0o710 if path.is_dir() else 0o640)
+    before = modes()
+    write(tmp_path / name, {"a": np.ones(3), "b": np.ones(3)}, overwrite=True)
+    assert modes() == before
+
+
+def test_an_unfinished_output_is_private(tmp_path):
+    with staged_output(tmp_path / "fit"):
+        assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [0o700]
+
+
+def test_the_working_folder_can_be_the_output(tmp_path, monkeypatch):
+    write_fit(tmp_path / "fit", "first")
+    monkeypatch.chdir(tmp_path / "fit")
+    write_fit(".", "second", overwrite=True)
+    assert Path("report.html").read_text() == "second"
+
+
+def write_version(path, version):
+    if path.suffix:
+        write(path, {version: np.ones(3), "both": np.array([version] * 3)}, overwrite=True)
+    else:
+        write_fit(path, version, overwrite=True)
+
+
+@pytest.mark.parametrize("can_swap", [True, False])
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet", "t.zarr", "fit"])
+def test_a_kill_at_any_step_loses_nothing(tmp_path, monkeypatch, name, can_swap):
+    """A copy of the disk before and after each step is what a kill there would leave."""
+
+    def visible(folder):
+        files = contents(folder).items()
+        return {key: value for key, value in files if "/." not in f"/{key}"}
+
+    def recording(step):
+        def record(*arguments):
+            left.append(shutil.copytree(disk, tmp_path / str(len(left))))
+            step(*arguments)
+            left.append(shutil.copytree(disk, tmp_path / str(len(left))))
+
+        return record
+
+    def refuse(*folders):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    if can_swap and sys.platform != "linux":
+        pytest.skip("Only Linux swaps folders.")
+    disk, left = tmp_path / "disk", []
+    write_version(disk / name, "old")
+    if (disk / name).is_dir():
+        put(f"{disk / name}/plots/notes.txt")
+    old = visible(disk)
+    with monkeypatch.context() as patch:
+        patch.setattr(publishing, "_move", recording(publishing._move))
+        patch.setattr(publishing, "_swap", recording(publishing._swap) if can_swap else refuse)
+        write_version(disk / name, "new")
+    new = visible(disk)
+    assert left
+    assert new != old
+    for state in left:
+        assert visible(state) in (old, new) or not can_swap
+        write_version(state / name, "new")
+        assert visible(state) == new
+        assert not list(state.rglob("*partial*"))
+
+
+def test_a_first_upload_that_was_killed_can_be_repeated(monkeypatch, tmp_path):
+    def move_and_record(origin, destination):
+        move(origin, destination)
+        left.append(contents(store))
+
+    store, move, left = f"memory://{tmp_path.name}/t.zarr", publishing._move, []
+    with monkeypatch.context() as patch:
+        patch.setattr(publishing, "_move", move_and_record)
+        write(store, {"a": np.ones(3)})
+    assert len(left) == 4
+    for state in left:
+        fsspec.filesystem("memory").rm(store, recursive=True)
+        for name, content in state.items():
+            put(f"{store}/{name}", content)
+        write(store, {"b": np.ones(3)})
+        assert set(contents(store)) == {"zarr.json", "b/zarr.json", "b/c/0"}
+    fsspec.filesystem("memory").rm(store, recursive=True)
 
 
 def test_a_store_gives_way_only_to_its_own_kind(root):
@@ -147,25 +306,25 @@ def test_overwrite_refuses_what_others_wrote(root):
     assert contents(root) == before
 
 
-@pytest.mark.parametrize("failing", range(4))
+@pytest.mark.parametrize("failing", range(5))
 def test_interrupted_replacement_restores_the_old_output(root, monkeypatch, failing):
     write_fit(f"{root}/fit", "first")
-    before, move, calls = contents(root), staging._move, iter(range(99))
+    before, move, calls = contents(root), publishing._move, iter(range(99))
 
     def interrupted(*pair):
         if next(calls) == failing:
             raise KeyboardInterrupt
         move(*pair)
 
-    monkeypatch.setattr(staging, "_move", interrupted)
+    monkeypatch.setattr(publishing, "_move", interrupted)
     with pytest.raises(KeyboardInterrupt):
         write_fit(f"{root}/fit", "second", overwrite=True)
     assert contents(root) == before
 
 
 def test_store_is_not_readable_until_all_of_it_is_there(root, monkeypatch):
-    moved, move = [], staging._move
-    monkeypatch.setattr(staging, "_move", lambda a, b: (move(a, b), moved.append(b.path)))
+    moved, move = [], publishing._move
+    monkeypatch.setattr(publishing, "_move", lambda a, b: (move(a, b), moved.append(b.path)))
     write(f"{root}/t.zarr", {"a": np.ones(3), "z": np.ones(3)})
     assert moved[-1].endswith(("t.zarr", "t.zarr/zarr.json"))
 
@@ -189,8 +348,3 @@ def test_bad_names(tmp_path):
         check_table_output(tmp_path / "in.csv/out.csv")
     with pytest.raises(OutputError, match=r"End its name in \.zarr"):
         check_table_output(tmp_path / "out.xlsx")
-    (tmp_path / "link").symlink_to("in.csv")
-    opened = open_catalog(tmp_path / "in.csv", where="a > 0")["a"]
-    for given in (tmp_path / "in.csv", tmp_path / "*.csv", [tmp_path], tmp_path / "link", opened):
-        with pytest.raises(OutputError, match="is an input"):
-            check_table_output(tmp_path / "in.csv", overwrite=True, inputs=[given])

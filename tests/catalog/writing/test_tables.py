@@ -1,4 +1,5 @@
 import csv
+import json
 import os
 import tempfile
 from collections import Counter
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import xarray as xr
+import zarr
 from astropy.table import Table
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,34 +17,66 @@ from hypothesis.extra.numpy import arrays
 
 from daskdr.catalog.formats import open_source
 from daskdr.catalog.source import Column
-from daskdr.catalog.writing import zarr_store
+from daskdr.catalog.writing import zarr_writer
+from daskdr.catalog.writing.job import null_value
 from daskdr.errors import OutputError
 from tests.catalog.formats.tables import assert_same, read_all, write
 
 TYPED_FORMATS = ["zarr", "parquet", "fits", "ecsv"]
 NUMBER_TYPES = ["?", "i1", "u1", "i2", "u2", ">i4", "u4", "i8", "u8", "f2", "f4", ">f8"]
+NAMES = ["g-r", "[OIII]5007", "a/b", "a_b", "Z", "z", "x y", "row", "#n", "1", "it's", 'a,"b"']
+NAMES += ["zarr.json", "null", "x" * 68]
 WORDS = st.from_regex(r"""[a-zé]([a-z0-9 ,;"'#]{0,6}[a-z])?x""", fullmatch=True)
+LABELS = st.sampled_from(["-05:10:00", "+12 30 00.5", "007", "#1", "", "a\\b", "-05d10m00s"])
+WORDS |= LABELS
 
 
 @st.composite
 def tables(draw, types=NUMBER_TYPES, widths=((), (1,), (3,))):
     n_rows = draw(st.integers(1, 40))
     table = {"position": np.arange(n_rows)}
-    for name in draw(st.sets(st.sampled_from(["g-r", "[OIII]5007", "a/b", "a_b", "Z", "x y"]))):
+    for name in draw(st.lists(st.sampled_from(NAMES), unique=True, max_size=6)):
         shape = (n_rows, *draw(st.sampled_from(widths)))
         values = draw(arrays(draw(st.sampled_from(types)), shape))
-        if values.dtype.kind != "f" and values.itemsize < 8 and draw(st.booleans()):
+        if values.dtype.kind != "f" and draw(st.booleans()):
+            if values.itemsize == 8:  # One value of the type must be free to stand for a null.
+                values[values == null_value(Column(name, values.dtype))] = 2**62 + 1
             values = np.ma.masked_array(values, draw(arrays(bool, shape)))
         table[name] = values
     table["name"] = np.array(draw(st.lists(WORDS, min_size=n_rows, max_size=n_rows)), object)
+    table["name"][0] = "text"  # CSV has no types, so a column of digits alone would be numbers.
     return table, sorted(draw(st.lists(st.integers(0, n_rows), max_size=3)))
+
+
+def read_elsewhere(path):
+    """The table as the format's usual library reads it."""
+    if path.endswith(".parquet"):
+        return {name: np.array(v, object) for name, v in pq.read_table(path).to_pydict().items()}
+    if path.endswith(".zarr"):
+        group = zarr.open_group(path)
+        arrays = {
+            name: group[key] for name, key in json.loads(group.attrs["daskdr_columns"]).items()
+        }
+        return {
+            name: np.ma.masked_equal(a[...], a.fill_value) if "_FillValue" in a.attrs else a[...]
+            for name, a in arrays.items()
+        }
+    table = Table.read(path)
+    table.convert_bytestring_to_unicode()
+    if path.endswith(".csv"):  # astropy takes the words True and False for text.
+        for name in table.colnames[1:-1]:
+            if table[name].dtype.kind == "U":
+                table[name] = np.ma.masked_array(table[name] == "True", np.ma.getmask(table[name]))
+    return dict(table.columns)
 
 
 def round_trip(extension, table, cuts):
     with tempfile.TemporaryDirectory() as folder, dask.config.set({"daskdr.block-size": 900}):
         write(f"{folder}/t.{extension}", table, cuts)
-        assert os.listdir(folder) == [f"t.{extension}"]
+        beside = [".t.csv.daskdr-checksum"] if extension == "csv" else []
+        assert sorted(os.listdir(folder)) == [*beside, f"t.{extension}"]
         read = read_all(f"{folder}/t.{extension}")
+        assert_same(read_elsewhere(f"{folder}/t.{extension}"), table)
     assert list(read) == list(table)
     assert_same(read, table)
 
@@ -103,8 +137,19 @@ def test_masked_64_bit_identifiers(tmp_path):
 
 
 def test_csv_is_inert_in_a_spreadsheet(tmp_path):
-    cells = ["=1+1", "+x", "-x", "@SUM(A1)", "\t=1", " =1", "plain"]
-    write(tmp_path / "t.csv", {"=cmd()": np.array(cells), "v": -np.ones((7, 2))})
+    cells = [
+        "=1+1",
+        "+x",
+        "-x",
+        "@SUM(A1)",
+        "\t=1",
+        " =1",
+        "-1+1",
+        "-2+cmd|x!A0",
+        "+1:2*A1",
+        "plain",
+    ]
+    write(tmp_path / "t.csv", {"=cmd()": np.array(cells), "v": -np.ones((10, 2))})
     with open(tmp_path / "t.csv", newline="") as file:
         names, *rows = csv.reader(file)
     assert names == ["'=cmd()", "v[0]", "v[1]"]
@@ -112,10 +157,24 @@ def test_csv_is_inert_in_a_spreadsheet(tmp_path):
     assert rows[0][1] == "-1"
 
 
+def test_csv_keeps_signed_angles(tmp_path):
+    table = {"dec": np.array(["-05:10:00", "+12:30:00.5", "-00 10 00", "-5d10m3s", "-5°10'3\""])}
+    write(tmp_path / "t.csv", table)
+    assert_same(read_all(tmp_path / "t.csv"), table)
+    assert_same(dict(Table.read(tmp_path / "t.csv").columns), table)
+
+
+@pytest.mark.parametrize("name", ["x" * 69, "'" * 35, "a ", "", "Hα"])
+def test_a_name_that_fits_cannot_hold_is_refused(tmp_path, name):
+    with pytest.raises(OutputError, match="FITS cannot name a column"):
+        write(tmp_path / "t.fits", {name: np.ones(2)})
+    assert not os.listdir(tmp_path)
+
+
 def test_each_chunk_is_written_once(tmp_path, monkeypatch):
-    writes, created = Counter(), zarr_store.created
+    writes, created = Counter(), zarr_writer.created
     monkeypatch.setattr(
-        zarr_store, "created", lambda file: writes.update([file.path]) or created(file)
+        zarr_writer, "created", lambda file: writes.update([file.path]) or created(file)
     )
     table = {"a": np.arange(1000.0), "zero": np.zeros(1000)}
     with dask.config.set({"daskdr.block-size": 128 * 16}):

@@ -23,10 +23,18 @@ from daskdr.catalog.formats.encoding import as_text
 from daskdr.catalog.formats.parts import overlaps
 from daskdr.catalog.locations import Location
 from daskdr.catalog.source import Column, Layout, Table
-from daskdr.catalog.writing.job import Job
-from daskdr.catalog.writing.nulls import NullUsage, null_usage, null_value, with_room_for_nulls
+from daskdr.catalog.writing.job import (
+    Job,
+    NullUsage,
+    load_part,
+    null_usage,
+    null_value,
+    part,
+    save_part,
+    to_arrow,
+    with_room_for_nulls,
+)
 from daskdr.catalog.writing.ownership import COLUMNS, COORDINATES
-from daskdr.catalog.writing.spill import load_part, part, save_part, to_arrow
 from daskdr.catalog.writing.staging import created
 from daskdr.core.arrays import Array
 from daskdr.engine.scheduling import block_bytes
@@ -50,7 +58,7 @@ class _Plan:
         return chunk * self.chunk_rows, min((chunk + 1) * self.chunk_rows, int(self.bounds[-1]))
 
 
-def write(job: Job) -> None:
+def write_zarr(job: Job) -> None:
     """Write format 3, with the dimension names and attributes that xarray expects."""
     columns = [c if c.is_text else replace(c, dtype=c.dtype.newbyteorder("<")) for c in job.columns]
     bounds = np.cumsum([0, *job.lengths])

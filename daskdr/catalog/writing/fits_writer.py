@@ -1,6 +1,5 @@
 """Writing a FITS binary table."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,44 +11,52 @@ import pyarrow.compute as pc
 from daskdr.catalog.formats.arrow import to_numpy
 from daskdr.catalog.locations import Location
 from daskdr.catalog.source import Column, Table
-from daskdr.catalog.writing.job import Job
-from daskdr.catalog.writing.nulls import NullUsage, null_usage, null_value, with_room_for_nulls
-from daskdr.catalog.writing.ownership import MARK
-from daskdr.catalog.writing.spill import load_part, part, save_part, to_arrow
+from daskdr.catalog.writing.job import (
+    Job,
+    NullUsage,
+    load_part,
+    null_usage,
+    null_value,
+    part,
+    save_part,
+    to_arrow,
+    with_room_for_nulls,
+)
+from daskdr.catalog.writing.ownership import BLANK_SEAL
 from daskdr.catalog.writing.staging import created
 from daskdr.errors import OutputError
 
 _MAX_COLUMNS = 999
 _RECORD_BYTES = 2880
 _TOP_BIT = 2**63
-_CREATOR = f"CREATOR = '{MARK:8}'"
+_MAX_NAME = 68
 _CODES = {"b1": "L", "u1": "B", "i2": "I", "i4": "J", "i8": "K", "u8": "K", "f4": "E", "f8": "D"}
 _NEAREST_TYPES = {"i1": "i2", "u2": "i4", "u4": "i8", "f2": "f4"}
 
 
-def write(job: Job) -> None:
+def write_fits(job: Job) -> None:
     """Write the table to the first extension. Its header needs what only the rows can tell."""
     columns = job.columns
     if len(columns) > _MAX_COLUMNS:
         raise OutputError(f"FITS holds at most {_MAX_COLUMNS} columns. Write Parquet or zarr.")
     for name in (column.name for column in columns):
-        if not (name.isascii() and name.isprintable()):
-            raise OutputError(f"FITS cannot name a column {name!r}. Write Parquet or zarr.")
+        # A name must fit on one card, where a quote is doubled and trailing blanks mean nothing.
+        fits_card = 0 < len(name) + name.count("'") <= _MAX_NAME and not name.endswith(" ")
+        if not (fits_card and name.isascii() and name.isprintable()):
+            raise OutputError(
+                f"FITS cannot name a column {name!r}: a name is 1 to {_MAX_NAME} ASCII characters, "
+                "with no blank at the end. Rename it, or write Parquet or zarr."
+            )
     columns = [replace(c, dtype=np.dtype(_NEAREST_TYPES.get(_key(c), c.dtype))) for c in columns]
     usages, widths = zip(*job.write_blocks(partial(_save, job.stage, columns)), strict=True)
-    # FITS has a null of its own for booleans.
-    widened, masked = with_room_for_nulls([c for c in columns if c.dtype.kind != "b"], usages)
-    final = {column.name: column for column in [*columns, *widened]}
+    # Booleans with nulls become integers too, since astropy reads FITS's null logical as False.
+    widened, masked = with_room_for_nulls(columns, usages)
+    final = {column.name: column for column in widened}
     for name in widths[0]:
         final[name] = replace(final[name], dtype=np.dtype(f"S{max(w[name] for w in widths)}"))
     columns = list(final.values())
     header = _headers(columns, masked, int(sum(job.lengths)))
     job.finish(partial(_join, job.stage, header, columns, job.blocks.count))
-
-
-def is_ours(file: Location, columns: Sequence[Column] | None) -> bool:
-    """Whether daskdr wrote the file."""
-    return _CREATOR.encode() in (file.read_bytes(0, _RECORD_BYTES) or b"")
 
 
 def _key(column: Column) -> str:
@@ -85,20 +92,19 @@ def _headers(columns: list[Column], masked: set[str], n_rows: int) -> bytes:
     header.update(NAXIS1=_record(columns).itemsize, NAXIS2=n_rows, TFIELDS=len(columns))
     for position, column in enumerate(columns, 1):
         width, size = column.width or 1, column.dtype.itemsize
-        offset = _TOP_BIT if _key(column) == "u8" else 0
-        has_null = column.name in masked and column.dtype.kind != "b"
         cards = {
             "TTYPE": column.name,
             "TFORM": f"{width * size}A" if column.is_text else f"{width}{_CODES[_key(column)]}",
             "TDIM": column.width and (f"({size},{width})" if column.is_text else f"({width})"),
-            "TZERO": offset or None,
-            "TNULL": null_value(column) - offset if has_null else None,
+            "TZERO": _TOP_BIT if _key(column) == "u8" else None,
+            # astropy compares this with the values after TZERO is added.
+            "TNULL": null_value(column) if column.name in masked else None,
             "TUNIT": _printable(column.unit),
             "TCOMM": _printable(column.description),
         }
         header.extend((f"{k}{position}", v) for k, v in cards.items() if v is not None)
     primary = fits.PrimaryHDU().header
-    primary.append(fits.Card.fromstring(_CREATOR))
+    primary["CREATOR"] = BLANK_SEAL
     return str(primary.tostring() + header.tostring()).encode()
 
 
@@ -126,7 +132,7 @@ def _stored(rows: Any, column: Column, stage: Location) -> Any:
         rows[column.name], replace(column, dtype=column.dtype.newbyteorder("=")), stage
     )
     if column.dtype.kind == "b":
-        return np.ma.filled(np.ma.where(values, ord("T"), ord("F")), 0)
+        return np.where(values, ord("T"), ord("F"))
     if column.dtype.kind == "f":
         return values
     values = np.ma.filled(values, null_value(column))

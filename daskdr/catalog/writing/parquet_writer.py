@@ -1,6 +1,5 @@
 """Writing one Parquet file."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import pyarrow as pa
@@ -8,32 +7,16 @@ import pyarrow.parquet as pq
 
 from daskdr.catalog.locations import Location
 from daskdr.catalog.source import Column, Table
-from daskdr.catalog.writing.job import Job
-from daskdr.catalog.writing.ownership import MARK
-from daskdr.catalog.writing.spill import arrow_schema, load_part, part, save_part, to_arrow
+from daskdr.catalog.writing.job import Job, arrow_schema, load_part, part, save_part, to_arrow
+from daskdr.catalog.writing.ownership import BLANK_SEAL
 from daskdr.catalog.writing.staging import created
 from daskdr.engine.scheduling import block_bytes
 
-_WRITER = {b"written_by": MARK.encode()}
 
-
-def write(job: Job) -> None:
+def write_parquet(job: Job) -> None:
     """Write row groups of about a block each."""
     job.write_blocks(partial(_save, job.stage, job.columns))
     job.finish(partial(_join, job.stage, job.columns, job.blocks.count, block_bytes()))
-
-
-def is_ours(file: Location, columns: Sequence[Column] | None) -> bool:
-    """Whether daskdr wrote the file."""
-
-    def has_mark() -> bool:
-        with file.open() as stream:
-            try:
-                return bool(_WRITER.items() <= (pq.read_metadata(stream).metadata or {}).items())
-            except pa.ArrowInvalid:
-                return False
-
-    return file.attempt(has_mark)
 
 
 def _save(stage: Location, columns: list[Column], number: int, table: Table) -> None:
@@ -48,7 +31,7 @@ def _join(stage: Location, columns: list[Column], count: int, group_bytes: int) 
         created(stage) as stream,
         pq.ParquetWriter(stream, schema, use_dictionary=texts, write_page_checksum=True) as writer,
     ):
-        writer.add_key_value_metadata(_WRITER)
+        writer.add_key_value_metadata({"written_by": BLANK_SEAL})
         pending = []
         for number in range(count):
             pending.append(load_part(part(stage, number)))
