@@ -13,6 +13,7 @@ import numpy as np
 from daskdr.catalog.containers import is_instance
 from daskdr.catalog.locations import Location, local_tree
 from daskdr.catalog.source import Source
+from daskdr.engine.parcel import Parcel
 from daskdr.errors import OutputError, ReadError
 
 _LONGEST_PATH = 4096
@@ -60,7 +61,7 @@ def _shares_files(read: Location, entries: Sequence[Location]) -> bool:
 
 
 def _locations(given: object, output: Location) -> Iterator[Location]:
-    parts = given if isinstance(given, list | tuple) else [given]
+    parts: Any = given if isinstance(given, list | tuple) else [given]
     if all(isinstance(part, str | os.PathLike) for part in parts):
         yield from map(Location.of, parts)
         return
@@ -93,7 +94,7 @@ def _mentions(data: object) -> set[str | Location]:
     found: set[str | Location] = set()
     waiting, seen = [data], {id(data): data}
 
-    class Visitor(cloudpickle.Pickler):  # type: ignore[misc]
+    class Visitor(cloudpickle.Pickler):
         def persistent_id(self, value: Any) -> int | None:
             if value is current or type(value) in _PLAIN_TYPES:
                 return None
@@ -106,11 +107,13 @@ def _mentions(data: object) -> set[str | Location]:
         current: Any = waiting.pop()
         if isinstance(current, Location):
             found.add(current.original or current)
-        elif isinstance(current, str | os.PathLike):
-            if len(text := os.fsdecode(current)) < _LONGEST_PATH:
+        elif isinstance(current, str | Path):
+            if len(text := str(current)) < _LONGEST_PATH:
                 found.add(text)
         elif isinstance(current, Source) and current.locations:
             found.update(current.locations)
+        elif isinstance(current, Parcel):
+            waiting.append(current.open())
         elif is_instance(current, "h5py", "Dataset"):
             found.add(current.file.filename)
         elif not _holds_rows(current):
@@ -122,7 +125,7 @@ def _mentions(data: object) -> set[str | Location]:
 
 def _holds_rows(value: object) -> bool:
     return (
-        isinstance(value, np.ndarray | bytes)
+        isinstance(value, np.ndarray | np.generic | bytes)
         or is_instance(value, "pandas", "DataFrame", "Series", "Index")
         or is_instance(value, "pyarrow", "Table", "Array", "ChunkedArray")
     )

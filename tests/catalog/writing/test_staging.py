@@ -17,6 +17,8 @@ from daskdr.catalog.writing.staging import staged_output
 from daskdr.errors import InputError, OutputError
 from tests.catalog.formats.tables import assert_same, read_all, write
 
+STORED = Path(__file__).parents[2] / "stored"
+
 
 @pytest.fixture(params=["local", "remote"])
 def root(request, tmp_path):
@@ -154,9 +156,23 @@ def test_a_copy_of_our_attributes_proves_nothing(tmp_path, has_checksums):
 
 @pytest.mark.parametrize("extension", ["parquet", "fits", "ecsv"])
 def test_a_file_of_version_0_1_gives_way(tmp_path, extension):
-    path = shutil.copy(Path(__file__).parents[2] / f"stored/outputs-0.1/t.{extension}", tmp_path)
+    path = shutil.copy(STORED / f"outputs-0.1/t.{extension}", tmp_path)
     write(path, {"new": np.ones(2)}, overwrite=True)
     assert_same(read_all(path), {"new": np.ones(2)})
+
+
+def test_a_fit_of_version_0_1_gives_way(tmp_path):
+    shutil.copytree(min(STORED.glob("format-1/*.zarr")), tmp_path / "model.zarr")
+    put(f"{tmp_path}/report.html")
+    with pytest.raises(OutputError, match=r"report\.html, which daskdr did not write"):
+        write_fit(tmp_path, "new", overwrite=True)
+    put(f"{tmp_path}/report.html", b"<title>daskdr</title>")
+    write_fit(tmp_path, "new", overwrite=True)
+    assert set(contents(tmp_path)) == {
+        "report.html",
+        "model.zarr/zarr.json",
+        "model.zarr/new/zarr.json",
+    }
 
 
 @pytest.mark.parametrize("name", ["t.parquet", "t.csv", "t.zarr"])
