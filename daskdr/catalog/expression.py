@@ -37,11 +37,17 @@ class Expression:
     def evaluate(self, columns: Columns, n_rows: int) -> Array:
         """One float64 value, or vector, per row. True is 1, false is 0, and missing is NaN."""
         stack: list[Any] = []
+        defined: dict[str, Any] = {}
         try:
             with np.errstate(all="ignore"):
                 for step in self._steps:
-                    operands = stack[len(stack) - step.n_operands :]
-                    stack[len(stack) - step.n_operands :] = [_run(step, operands, columns)]
+                    if step.kind == "definition":
+                        defined[step.value] = stack.pop()
+                    elif step.kind == "label":
+                        stack.append(defined[step.value])
+                    else:
+                        first = len(stack) - step.n_operands
+                        stack[first:] = [_run(step, stack[first:], columns)]
                 result = _numbers(stack[0], columns)
         except InputError as error:
             raise InputError(f"Cannot compute {shorten(self.text)}: {error}.") from None

@@ -80,7 +80,7 @@ class Codes:
             )
             for name in self.by_field | theirs
         }
-        spans = {renamed.get(name, name): span for name, span in fitted.spans.items()}
+        spans = self.spans | {renamed.get(name, name): span for name, span in fitted.spans.items()}
         return Codes(by_field, (*(self.elsewhere or ()), *(fitted.elsewhere or ())), spans)
 
 

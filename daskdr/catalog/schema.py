@@ -13,7 +13,7 @@ import numpy as np
 
 from daskdr.catalog.expression import CONSTANTS, Expression
 from daskdr.catalog.source import Column, Source
-from daskdr.catalog.syntax import parse, quote, tokenize, unquote
+from daskdr.catalog.syntax import as_operand, parse, quote, tokenize, unquote
 from daskdr.core.arrays import Array
 from daskdr.core.storable import storable
 from daskdr.errors import ColumnError, InputError, listed
@@ -179,6 +179,7 @@ class Schema:
     def _inline(self, text: str, among: Mapping[str, Variable]) -> str:
         """Rewrite `text` in exact stored names, so it means the same in a saved model."""
         tokens, pieces, done = tokenize(text), [], 0
+        definitions: dict[str, None] = {}
         for k, token in enumerate(tokens):
             if token.kind != "name":
                 continue
@@ -186,11 +187,11 @@ class Schema:
             after = [each.value for each in tokens[k + 1 : k + 4]]
             if after[::2] == ["[", "]"] and self.find(element := f"{name}[{after[1]}]", among):
                 name, stop = element, tokens[k + 3].stop
-            pieces += [text[done : token.start], self._spell(name, among)]
+            pieces += [text[done : token.start], self._spell(name, among, definitions)]
             done = stop
-        return "".join([*pieces, text[done:]]).strip()
+        return " ".join([*definitions, "".join([*pieces, text[done:]]).strip()])
 
-    def _spell(self, name: str, among: Mapping[str, Variable]) -> str:
+    def _spell(self, name: str, among: Mapping[str, Variable], definitions: dict[str, None]) -> str:
         found = self.find(name, among)
         if len(found) > 1:
             return quote(self.fields[found[0].name].column.name)
@@ -198,8 +199,8 @@ class Schema:
             (variable,) = found
             if field := self.field_of(variable):
                 return quote(field)
-            item = "" if variable.element is None else f"[{variable.element}]"
-            return f"(({variable.formula}){item})" if item else f"({variable.formula})"
+            operand = as_operand(str(variable.formula), definitions)
+            return operand if variable.element is None else f"({operand}[{variable.element}])"
         if name == ROW_NUMBER:
             return name
         if name.lower() in CONSTANTS:

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 from daskdr.errors import InputError
 
 MAX_DEPTH = 100
 MAX_LENGTH = 2_000_000
+_LONGEST_REPEATED = 200
 
 _TOKEN = re.compile(
     r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
       | (?P<word>[^\W\d]\w*)
       | (?P<quoted>`(?:[^`]|``)+`)
       | (?P<text>"[^"]*"|'[^']*')
-      | (?P<symbol>\*\*|//|[<>=!]=|[-+*/%<>&|~(),:\[\]])
+      | (?P<label>@[0-9a-f]{16})
+      | (?P<symbol>\*\*|//|[<>=!:]=|[-+*/%<>&|~(),:;\[\]])
       | (?P<stray>\S)""",
     re.VERBOSE,
 )
@@ -39,7 +42,10 @@ class Token(NamedTuple):
 
 
 class Step(NamedTuple):
-    """Push a "constant" or a "name"; or replace the top operands by an "item" or a "call"."""
+    """Push a "constant", a "name" or a "label", or replace the top operands by a result.
+
+    That is an "item" or a "call". A "definition" takes the top operand off and labels it.
+    """
 
     kind: str
     value: Any
@@ -56,6 +62,26 @@ def unquote(text: str) -> str:
     """A name without the backticks that `quote` may have put around it."""
     is_quoted = len(text) > 1 and text[0] == text[-1] == "`"
     return text[1:-1].replace("``", "`") if is_quoted else text
+
+
+def as_operand(formula: str, definitions: dict[str, None]) -> str:
+    """How another formula, which will start with the `definitions`, refers to this one.
+
+    A long formula is defined once, as ``@label := formula;``. Written out at each use, a chain
+    of derived columns that each use the last twice would double at every step.
+    """
+    if len(formula) <= _LONGEST_REPEATED:
+        return f"({formula})"
+    start = depth = 0
+    for token in tokenize(formula):
+        if token.kind == "symbol":
+            depth += (token.value == "(") - (token.value == ")")
+            if token.value == ";" and not depth:
+                definitions[formula[start : token.stop].strip()] = None
+                start = token.stop
+    label = "@" + hashlib.sha256(formula.encode()).hexdigest()[:16]
+    definitions[f"{label} := {formula[start:].strip()};"] = None
+    return label
 
 
 def shorten(text: str) -> str:
@@ -93,7 +119,7 @@ def tokenize(text: str) -> list[Token]:
 def parse(text: str) -> list[Step]:
     """The steps that compute `text` on a stack."""
     parser = _Parser(text, [Token("end", None, len(text), len(text)), *tokenize(text)[::-1]], [])
-    parser.expression(0, 0)
+    parser.formula(0)
     if parser.remaining[-1].kind != "end":
         parser.expected("an operator")
     return parser.steps
@@ -108,6 +134,17 @@ class _Parser:
     text: str
     remaining: list[Token]
     steps: list[Step]
+    labels: set[str] = field(default_factory=set)
+
+    def formula(self, depth: int) -> None:
+        while self.remaining[-1].kind == "label" and self.remaining[-2].value == ":=":
+            label = self.remaining[-1].value
+            del self.remaining[-2:]
+            self.expression(0, depth + 1)
+            self.require(";")
+            self.steps.append(Step("definition", label, 1))
+            self.labels.add(label)
+        self.expression(0, depth)
 
     def expression(self, tighter_than: int, depth: int) -> None:
         if depth > MAX_DEPTH:
@@ -134,8 +171,10 @@ class _Parser:
             self.steps.append(Step("call", symbol, 1))
             return
         if self.accept("("):
-            self.expression(0, depth + 1)
+            self.formula(depth + 1)
             self.require(")")
+        elif token.kind == "label" and token.value in self.labels:
+            self.steps.append(Step("label", self.remaining.pop().value))
         elif token.kind == "function":
             del self.remaining[-2:]
             n_operands = 0

@@ -19,7 +19,7 @@ from daskdr.core.arrays import Array
 from daskdr.engine.verbs import collect, to_array
 from daskdr.errors import InputError, warn
 from daskdr.passes.census import Inputs
-from daskdr.passes.mapping import RowFunction, in_double, match_features
+from daskdr.passes.mapping import RowFunction, in_double, match_features, match_target
 from daskdr.passes.opening import open_rows
 from daskdr.passes.rows import Rows
 
@@ -152,7 +152,9 @@ class Estimator(BaseEstimator):
 
     def _scored_rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
         """The complete rows of new, labelled data, with the used features as x."""
-        return open_rows(self._match(X), y, sample_weight, categorical=self._categorical)
+        features = self._match(X)
+        y = match_target(y, self._inputs)
+        return open_rows(features, y, sample_weight, categorical=self._categorical)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -94,6 +94,8 @@ class Inputs:
     n_effective: float
     """(Σw)² / Σw²: the number of rows that tests and criteria count."""
     missing_counts: dict[str, int]
+    units: dict[str, str] | None = None
+    """The unit of each stored column behind the features and the targets, where it has one."""
 
     @property
     def names(self) -> list[str]:

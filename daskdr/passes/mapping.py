@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from daskdr.catalog.catalog import Catalog
+from daskdr.catalog.catalog import Catalog, as_catalog
 from daskdr.catalog.containers import is_instance
 from daskdr.catalog.missing import Codes
 from daskdr.catalog.reader import Values
 from daskdr.catalog.schema import Variable
+from daskdr.catalog.units import in_fitted_units, in_stored_units
 from daskdr.core.arrays import Array
 from daskdr.errors import InputError
 from daskdr.passes.census import Inputs
@@ -67,8 +68,9 @@ def match_features(
             f"X has {len(given)} features, but {model} is expecting {len(inputs.features)} "
             "features as input."
         )
-    matched = with_fitted_codes(catalog.of(found), wanted, inputs.codes)
+    matched = catalog.of(found)
     require_numbers(matched, "a predictor")
+    matched = _as_fitted(matched, wanted, inputs.codes, inputs.units or {})
     if catalog.where is None:
         return matched
     # The filter's own columns may hold codes that the model never met.
@@ -76,8 +78,19 @@ def match_features(
     return replace(matched, codes=matched.codes.joined(of_filter, {}))
 
 
-def with_fitted_codes(catalog: Catalog, originals: Sequence[Variable], codes: Codes) -> Catalog:
-    """Add the codes that a fit found in `originals` to a catalog of their counterparts."""
+def match_target(y: Any, inputs: Inputs) -> Any:
+    """True values, under the codes and in the unit of a fit's first target. Bare arrays pass."""
+    if getattr(y, "unit", None) is not None:
+        y = as_catalog(y, "y")
+    if not (isinstance(y, Catalog) and len(y.variables) == 1):
+        return y
+    return _as_fitted(y, inputs.targets[:1], inputs.target_codes, inputs.units or {})
+
+
+def _as_fitted(
+    catalog: Catalog, originals: Sequence[Variable], codes: Codes, units: Mapping[str, str]
+) -> Catalog:
+    """The counterparts of `originals`, in their units and with the codes that a fit found."""
     schema = catalog.schema
     pairs = [
         *schema.uncomputed().items(),
@@ -87,7 +100,13 @@ def with_fitted_codes(catalog: Catalog, originals: Sequence[Variable], codes: Co
     for original in originals:
         if original.formula and original.name in renamed:
             renamed[original.formula.strip("`")] = renamed[original.name]
-    return replace(catalog, codes=catalog.codes.joined(codes, renamed))
+    variables, conversions = [], {}
+    for original, found in zip(originals, catalog.variables, strict=True):
+        variable, applied = in_fitted_units(schema, found, original, units)
+        variables.append(variable)
+        conversions |= applied
+    fitted = in_stored_units(Codes().joined(codes, renamed), conversions)
+    return replace(catalog.of(variables), codes=catalog.codes.joined(fitted, {}))
 
 
 def most_probable(predict_proba: Callable[[Array], Array], classes: Array, x: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 
 from daskdr.catalog.missing import Codes
 from daskdr.catalog.schema import Variable
+from daskdr.catalog.units import stored_units
 from daskdr.core.arrays import Array
 from daskdr.engine.blocks import Blocks, zip_blocks
 from daskdr.engine.scheduling import active_client
@@ -107,6 +108,12 @@ class Rows:
             n_samples=census.n_train,
             n_effective=census.weight**2 / census.squared_weight,
             missing_counts=ledger.missing_counts(census),
+            units={
+                name: unit
+                for role, catalog in ledger.aligned.catalogs.items()
+                if role in ("X", "y")
+                for name, unit in stored_units(catalog.schema, catalog.variables).items()
+            },
         )
 
     @property

@@ -14,7 +14,7 @@ from daskdr.catalog.schema import Variable
 from daskdr.errors import ColumnError, InputError, listed, warn
 from daskdr.estimators.options import number
 from daskdr.passes.assessment import assess, class_losses, regression_losses
-from daskdr.passes.mapping import with_fitted_codes
+from daskdr.passes.mapping import match_target
 from daskdr.passes.model import FittedModel
 from daskdr.passes.opening import open_rows
 from daskdr.passes.overview import sample_size
@@ -131,8 +131,8 @@ def evaluate(
 
 
 def _truth(model: FittedModel, catalog: Catalog, features: Catalog, target: str | None) -> Catalog:
-    """The true values, under the codes of both the model's features and its target."""
-    originals = model.inputs.targets
+    """The true values, in the model's unit, under the codes of its features and its target."""
+    originals = model.inputs.targets[:1]
     if target is not None:
         found: Sequence[Variable] = single_column(catalog, target, "--target").variables
     else:
@@ -140,4 +140,5 @@ def _truth(model: FittedModel, catalog: Catalog, features: Catalog, target: str 
             found = catalog.schema.rebind(originals)
         except ColumnError as error:
             raise ColumnError(f"{error} Name the true values with --target.") from None
-    return with_fitted_codes(features.of(found), originals, model.inputs.target_codes)
+    truth: Catalog = match_target(features.of(found), model.inputs)
+    return truth

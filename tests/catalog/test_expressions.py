@@ -118,3 +118,17 @@ def test_any_text_gives_a_column_or_a_clear_error(text):
 @given(st.text(min_size=1))
 def test_any_name_can_be_quoted(name):
     assert_array_equal(value(f"{quote(name)} + 1", {name: np.array([1.0, 2.0])}), [2, 3])
+
+
+def test_a_chain_of_derived_columns_grows_by_its_length():
+    chain, expected = {"q0": "a", "q1": "a + 1"}, [TABLE["a"], TABLE["a"] + 1]
+    for k in range(2, 120):
+        chain[f"q{k}"] = f"0.5*(q{k - 1} + 2/q{k - 1}) + q{k - 2}/4"
+        expected.append(0.5 * (expected[-1] + 2 / expected[-1]) + expected[-2] / 4)
+    catalog = daskdr.open_catalog(TABLE, derive=chain, missing=-9999)["q119"]
+    assert len(catalog.variables[0].formula) < 200 * len(chain)
+    assert_allclose(catalog, expected[-1])
+    filtered = daskdr.open_catalog(daskdr.open_catalog(catalog, where="q118 > 0"), where="q99 > 0")
+    assert_allclose(filtered, expected[-1][:3])
+    (rebound,) = daskdr.open_catalog(TABLE).schema.rebind(catalog.variables)
+    assert_allclose(catalog.of([rebound]), expected[-1])
