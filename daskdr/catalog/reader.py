@@ -249,6 +249,8 @@ class Values:
             low, high, n_nonfinite = extremes(floats)
         coded: list[tuple[int, Sequence[float]]] = [(j, [code]) for j, code in guessed]
         if codes.by_field or codes.elsewhere or codes.spans:
+            if self.profiled and codes.spans:  # A profile's range leaves the nines out.
+                low, high, _ = extremes(floats)
             known = map(codes.known, names, low.tolist(), high.tolist())
             coded += [(j, values) for j, values in enumerate(known) if values]
         if not (coded or n_nonfinite.any()):

@@ -92,9 +92,9 @@ def test_a_column_that_the_user_converts_is_not_converted_again(model):
     assert_allclose(predicted(model, table(f="mJy"), derive=derive), predicted(model, table()))
 
 
-@pytest.mark.parametrize("where", [None, "mass > 0"])
+@pytest.mark.parametrize("where", [None, "bands[0] > 0"])
 @pytest.mark.parametrize("changed", [{}, {"f": "mJy", "g": "mJy", "y": "m/s"}], ids=str)
-@pytest.mark.parametrize("name", ["f", "g", "y"])
+@pytest.mark.parametrize("name", ["f", "g", "mass", "y"])
 def test_codes_that_the_fit_never_met_are_missing(model, name, changed, where):
     other = table(**changed)
     other[name][:7] = -999999
