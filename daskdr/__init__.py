@@ -8,8 +8,14 @@ __version__ = "0.1.0"
 _HOMES = {
     "catalog.catalog": ["Catalog", "open_catalog"],
     "engine.cluster": ["cluster"],
-    "engine.failures": ["ClusterError"],
-    "errors": ["ColumnError", "DaskdrWarning", "InputError", "OutputError", "ReadError"],
+    "errors": [
+        "ClusterError",
+        "ColumnError",
+        "DaskdrWarning",
+        "InputError",
+        "OutputError",
+        "ReadError",
+    ],
     "estimators.index_model": ["IndexClassifier", "IndexRegression"],
     "estimators.reduction.base": ["TooFewRowsError"],
     "estimators.reduction.coordinates": ["coordinate_test"],

@@ -34,6 +34,10 @@ class OutputError(InputError):
     """An output cannot be written, or would replace something."""
 
 
+class ClusterError(RuntimeError):
+    """The scheduler or the workers were lost. The message names the cause and the remedy."""
+
+
 class DaskdrWarning(UserWarning):
     """Something about the data or the fit that the user should know."""
 

@@ -6,16 +6,18 @@ import glob
 import hashlib
 import os
 import re
+import ssl
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+from http.client import responses
 from typing import IO, Any, TypeAlias, TypeVar
 from uuid import uuid4
 
+from daskdr.engine.scheduling import JobThreads
 from daskdr.errors import InputError, ReadError
 
 T = TypeVar("T")
@@ -25,7 +27,11 @@ PathLike: TypeAlias = str | os.PathLike[str]
 _CONCURRENT_READS = 8
 _READ_AHEAD_BYTES = 2**20
 _RETRY_PAUSES = (0.2, 0.8, 2.0)
-_LASTING_FAULTS = (InputError, FileNotFoundError, PermissionError, ImportError, MemoryError)
+_LONGEST_PAUSE = 30
+_LASTING_FAULTS = (FileNotFoundError, PermissionError, ImportError, ssl.SSLCertVerificationError)
+_PASSING_STATUSES = (408, 425, 429, *range(500, 600))
+# A bucket that may not be listed says "forbidden" of every name that it lacks.
+_ABSENT_STATUSES = (401, 403, 404, 410)
 _DATE_KEYS = ("mtime", "ETag", "etag", "LastModified", "Last-Modified", "generation", "created")
 # A secret key may hold a slash, but a port and a path are no password.
 _USER_INFO = re.compile(r"(?<=://)[^\s/:]*(:(?!\d+/)[^\s@]*)?@([^\s/]*@)?")
@@ -125,18 +131,24 @@ class Location:
                 return action()
             except (InputError, MemoryError):
                 raise
-            except Exception as error:
-                if isinstance(error, _LASTING_FAULTS) or (pause := next(pauses, None)) is None:
+            except Exception as raised:
+                error = self._true_cause(raised)
+                if not _may_pass(error) or (pause := next(pauses, None)) is None:
                     # A remote library's own message may quote a signed URL.
                     cause = error if self.is_local else None
                     raise ReadError(f"Cannot read {self}: {describe(error)}") from cause
-            time.sleep(pause)
+                time.sleep(max(pause, _pause_asked_for(error)))
+
+    def _true_cause(self, error: BaseException) -> BaseException:
+        """fsspec reports every failure to ask a web server about a file as a missing file."""
+        hides_cause = self.is_web and isinstance(error, FileNotFoundError)
+        return error.__cause__ if hides_cause and error.__cause__ else error
 
     def map(self, function: Callable[[U], T], items: Sequence[U]) -> list[T]:
         """Apply a function that reads here to each item; remote reads overlap their waits."""
         if self.is_local or len(items) < 2:
             return [function(item) for item in items]
-        with ThreadPoolExecutor(_CONCURRENT_READS) as pool:
+        with JobThreads(_CONCURRENT_READS) as pool:
             return list(pool.map(function, items))
 
     def open(self, *, seekable: bool = True) -> IO[bytes]:
@@ -168,8 +180,11 @@ class Location:
                     if start:
                         file.seek(start if start > 0 else max(file.seek(0, os.SEEK_END) + start, 0))
                     return file.read(-1 if stop is None else stop - start)
-            except (FileNotFoundError, NotADirectoryError, KeyError):
-                return None
+            except (FileNotFoundError, NotADirectoryError, KeyError) as error:
+                # A range from the end needs the size first, and that request may have failed.
+                if (cause := self._true_cause(error)) is error or _status(cause) == 404:
+                    return None
+                raise
 
         return self.attempt(fetch)
 
@@ -181,8 +196,11 @@ class Location:
                 return dict(
                     self.fs.info(os.path.realpath(self.path) if self.is_local else self.path)
                 )
-            except (FileNotFoundError, NotADirectoryError):
-                return None
+            except (FileNotFoundError, NotADirectoryError) as error:
+                cause = self._true_cause(error)
+                if cause is error or _status(cause) in _ABSENT_STATUSES:
+                    return None
+                raise
 
         return self.attempt(fetch)
 
@@ -205,6 +223,8 @@ class Location:
         # As in a shell, a wildcard passes over hidden files, such as the checksum of a CSV.
         paths = [p for p in paths if self.name[:1] == "." or p.rpartition("/")[2][:1] != "."]
         if not paths:
+            if self.is_web and not glob.has_magic(self.label):
+                self.attempt(lambda: self.fs.info(self.path))  # Raises with the server's answer.
             raise ReadError(f"Cannot read {self}: there is no such file or folder.")
         return [
             Location(self.url, path, path if self.is_local else self._public_url(path))
@@ -248,10 +268,29 @@ def digest(parts: Iterable[object]) -> str:
 
 def describe(error: BaseException) -> str:
     """A library's error as a short clause that holds no credentials."""
-    if isinstance(error, FileNotFoundError):
+    if isinstance(error, FileNotFoundError) or _status(error) == 404:
         return "there is no such file or folder."
+    if status := _status(error):
+        return f"the server answered {status} {responses.get(status, '')}".strip() + "."
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return without_secrets(" ".join(text.split()))[:400]
+
+
+def _status(error: BaseException) -> int | None:
+    """The HTTP status of an answer that aiohttp has refused."""
+    status = getattr(error, "status", None)
+    return status if isinstance(status, int) and status >= 400 else None
+
+
+def _may_pass(error: BaseException) -> bool:
+    if status := _status(error):
+        return status in _PASSING_STATUSES
+    return not isinstance(error, _LASTING_FAULTS)
+
+
+def _pause_asked_for(error: BaseException) -> float:
+    seconds = (getattr(error, "headers", None) or {}).get("Retry-After", "")
+    return min(int(seconds), _LONGEST_PAUSE) if seconds.isdecimal() else 0
 
 
 def _connect(url: str) -> tuple[Any, str]:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from daskdr.cli import options
-from daskdr.errors import OutputError
+from daskdr.errors import ClusterError, OutputError
 
 
 class Outcome(NamedTuple):
@@ -79,7 +79,7 @@ def _run(
 
     from daskdr.cli.console import complain, progress, say
     from daskdr.engine.cluster import cluster
-    from daskdr.engine.failures import ClusterError, Stopped
+    from daskdr.engine.signals import Stopped
 
     if performance_report:
         _check_replaceable(Path(performance_report), arguments.get("overwrite"))

@@ -6,20 +6,23 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from daskdr.engine.failures import shielding_children, stopping_on_signals
-from daskdr.engine.parcel import daskdr_version
+from daskdr.engine.graphs import daskdr_version
 from daskdr.engine.progress import announce
-from daskdr.engine.scheduling import active_client, block_bytes, requiring
-from daskdr.errors import InputError
+from daskdr.engine.scheduling import ProcessSetting, active_client, block_bytes, requiring
+from daskdr.engine.signals import shielding_children, stopping_on_signals
+from daskdr.errors import InputError, option
 
 _SECONDS_FOR_SCHEDULER = 30
 _SECONDS_FOR_WORKER = 120
 _LEAST_MEMORY = 500_000_000
 _MOST_WORKERS = 1024
+
+_dask_settings, _environment = ProcessSetting(), ProcessSetting()
 
 
 @contextmanager
@@ -41,7 +44,8 @@ def cluster(
     Parameters
     ----------
     workers
-        Start this many worker processes. They listen on loopback only.
+        Start this many worker processes. They listen on loopback only, over TLS with a key that
+        is made for this job, so no other process can join them.
     threads
         Threads of each such worker (1 by default) or, with no cluster, of this process.
     memory_limit
@@ -61,8 +65,11 @@ def cluster(
     """
     import dask
 
-    if sum(option is not None for option in (workers, scheduler, scheduler_file)) > 1:
-        raise InputError("Give only one of --workers, --scheduler and --scheduler-file.")
+    if sum(given is not None for given in (workers, scheduler, scheduler_file)) > 1:
+        raise InputError(
+            f"Give only one of {option('workers')}, {option('scheduler')} and "
+            f"{option('scheduler_file')}."
+        )
     if workers is None and scheduler is None and scheduler_file is None:
         scheduler = (
             os.environ.get("DASK_SCHEDULER_ADDRESS")
@@ -76,7 +83,7 @@ def cluster(
 
     with stopping_on_signals(), ExitStack() as stack:
         if workers is None and not joining:
-            stack.enter_context(dask.config.set({"num_workers": threads} if threads else {}))
+            _configure(stack, {"num_workers": threads} if threads else {})
             yield None
             return
         import distributed
@@ -85,7 +92,7 @@ def cluster(
         from daskdr.engine.remote import explaining_losses
 
         # Every failure reaches the caller as an exception; Dask would log it with a traceback too.
-        stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
+        stack.enter_context(_dask_settings.changed(partial(silence_logging_cmgr, logging.CRITICAL)))
         patience = wait or _SECONDS_FOR_WORKER
         if workers is None:
             client = _join(stack, scheduler, scheduler_file, wait or _SECONDS_FOR_SCHEDULER)
@@ -97,7 +104,7 @@ def cluster(
         if joining:
             _check_versions(client)
         settings = {"daskdr.block-size": block_bytes(), "daskdr.worker-timeout": patience}
-        stack.enter_context(dask.config.set(settings))
+        _configure(stack, settings)
         if performance_report is None:
             yield client
             return
@@ -132,6 +139,29 @@ async def _failure_of(probe: Callable[[], object]) -> str | None:
     return None
 
 
+def _configure(stack: ExitStack, settings: dict[str, Any]) -> None:
+    import dask
+
+    stack.enter_context(_dask_settings.changed(partial(dask.config.set, settings)))
+
+
+@contextmanager
+def _keeping_environment() -> Iterator[None]:
+    """Dask passes thread limits to its workers by setting them in this process's environment."""
+    import dask
+
+    names = dask.config.get("distributed.nanny.pre-spawn-environ")
+    before = {name: os.environ.get(name) for name in names}
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
 def _check_options(
     workers: int | None,
     threads: int | None,
@@ -139,20 +169,24 @@ def _check_options(
     wait: float | None,
     joining: bool,
 ) -> None:
-    for option, count in (("--workers", workers), ("--threads", threads)):
+    for name, count in (("workers", workers), ("threads", threads)):
         if count is not None and not 1 <= count <= _MOST_WORKERS:
-            raise InputError(f"{option} must be from 1 to {_MOST_WORKERS}; got {count}.")
+            raise InputError(f"{option(name)} must be from 1 to {_MOST_WORKERS}; got {count}.")
     if wait is not None and not 0 < wait < float("inf"):
-        raise InputError(f"--wait must be a positive number of seconds; got {wait}.")
+        raise InputError(f"{option('wait')} must be a positive number of seconds; got {wait}.")
     if joining and threads is not None:
-        raise InputError("--threads cannot change a running cluster. Set it on the workers.")
+        raise InputError(
+            f"{option('threads')} cannot change a running cluster. Set it on the workers."
+        )
     if memory_limit is None:
         return
     if workers is None:
-        raise InputError("--memory-limit applies to workers started by --workers N. Give both.")
+        raise InputError(
+            f"{option('memory_limit')} applies to those started by {option('workers')}. Give both."
+        )
     if _memory_bytes(memory_limit) < _LEAST_MEMORY:
         raise InputError(
-            f"--memory-limit {memory_limit} leaves a worker no room beside its libraries. "
+            f"{option('memory_limit', memory_limit)} leaves a worker no room beside its libraries. "
             "Give at least 500MB."
         )
 
@@ -163,27 +197,32 @@ def _memory_bytes(limit: str | int) -> int:
     try:
         return parse_bytes(limit)
     except (ValueError, OverflowError):
-        raise InputError(f"--memory-limit must be a size such as 4GB; got {limit!r}.") from None
+        raise InputError(
+            f"{option('memory_limit')} must be a size such as 4GB; got {limit!r}."
+        ) from None
 
 
 def _check_report(path: Path, on_cluster: bool) -> None:
+    report = option("performance_report")
     if not on_cluster:
-        raise InputError("--performance-report describes a cluster. Add --workers or --scheduler.")
+        raise InputError(
+            f"{report} describes a cluster. Add {option('workers')} or {option('scheduler')}."
+        )
     if not find_spec("bokeh"):
-        raise InputError("--performance-report needs Bokeh: pip install bokeh.")
+        raise InputError(f"{report} needs Bokeh: pip install bokeh.")
     if not path.parent.is_dir() or path.is_dir():
-        raise InputError(f"--performance-report must name a file in an existing folder: {path}.")
+        raise InputError(f"{report} must name a file in an existing folder: {path}.")
 
 
 def _start(
     stack: ExitStack, workers: int, threads: int, memory_limit: str | int | None, profile: bool
 ) -> Any:
-    import dask
     from distributed import Client, LocalCluster
     from distributed.system import MEMORY_LIMIT
 
     announce(f"Starting {workers} worker{'s' * (workers > 1)}")
     settings = {
+        # Dask always opens these ports, and TLS does not cover them, so they serve nothing.
         "distributed.scheduler.http.routes": [],
         "distributed.worker.http.routes": [],
         "distributed.worker.profile.enabled": profile,
@@ -192,7 +231,8 @@ def _start(
         # Otherwise a nanny is dismissed if its worker is down 15 s after it was last killed.
         "distributed.deploy.lost-worker-timeout": "30 days",
     }
-    stack.enter_context(dask.config.set(settings))
+    _configure(stack, settings)
+    stack.enter_context(_environment.changed(_keeping_environment))
     # Empty at first, so that it is closed even if a signal arrives while workers are starting.
     with shielding_children():
         local = LocalCluster(
@@ -200,6 +240,7 @@ def _start(
             threads_per_worker=threads,
             memory_limit=_memory_bytes(memory_limit or max(MEMORY_LIMIT // workers, _LEAST_MEMORY)),
             host="127.0.0.1",
+            security=True,
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
@@ -218,7 +259,7 @@ def _join(
 
     address = address if file is None else _read_address(Path(file), seconds)
     if not address:
-        raise InputError("--scheduler needs an address such as tcp://host:8786.")
+        raise InputError(f"{option('scheduler')} needs an address such as tcp://host:8786.")
     announce(f"Connecting to the scheduler at {address} (up to {seconds:g} s)")
     try:
         # A client that fails to start can linger as Dask's default, so a private one goes first.
@@ -244,7 +285,7 @@ def _read_address(file: Path, seconds: float) -> str:
             if time.monotonic() > deadline:
                 raise InputError(
                     f"No scheduler wrote its address to {file} within {seconds:g} s. Start one "
-                    "with `dask scheduler --scheduler-file`, or raise --wait."
+                    f"that writes this file, or raise {option('wait')}."
                 ) from error
         time.sleep(0.1)
 
@@ -259,7 +300,7 @@ def _wait_for_workers(client: Any, count: int, seconds: float) -> None:
         if time.monotonic() > deadline:
             raise InputError(
                 f"Waited {seconds:g} s for {wanted} to join {client.scheduler.address}. "
-                "Check the workers' logs, or raise --wait."
+                f"Check the workers' logs, or raise {option('wait')}."
             )
         time.sleep(0.05)
         require_scheduler(client)

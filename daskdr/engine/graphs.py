@@ -8,7 +8,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from importlib import metadata
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeAlias
 from uuid import uuid4
@@ -18,8 +19,8 @@ from numpy.typing import DTypeLike
 
 from daskdr.core.arrays import Array
 from daskdr.engine.blocks import Blocks
-from daskdr.engine.parcel import Parcel
 from daskdr.engine.scheduling import block_bytes, task_context, thread_count, would_crowd
+from daskdr.errors import ClusterError, on_command_line, setting
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -35,16 +36,64 @@ _MOST_PER_MERGE = 16
 _WIDEST_JOINED = 8
 
 
+@cache
+def daskdr_version() -> str:
+    """The version installed in this process."""
+    return metadata.version("daskdr")
+
+
+class Payload:
+    """Hides a value from Dask, which would search containers for keys and hash arrays.
+
+    It stays pickled in transit, so the scheduler imports nothing that the value needs.
+    """
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+        self._pickled: tuple[str, bytes] | None = None
+        self._token = uuid4().hex
+        self._on_command_line = on_command_line.get()
+
+    def value(self) -> Any:
+        """The value. A worker that joined after the first check has its version checked here."""
+        if pickled := self._pickled:
+            import cloudpickle
+
+            version, data = pickled
+            if version != daskdr_version():
+                raise ClusterError(
+                    f"A worker runs daskdr {daskdr_version()} and the client {version}. "
+                    "Install the same version on both."
+                )
+            self._value = cloudpickle.loads(data)
+            self._pickled = None
+        return self._value
+
+    def call(self, *arguments: Any) -> Any:
+        """Call the value as the body of a task of the job that made it."""
+        with task_context(), setting(on_command_line, self._on_command_line):
+            return self.value()(*arguments)
+
+    def __getstate__(self) -> dict[str, Any]:
+        import cloudpickle
+
+        pickled = self._pickled or (daskdr_version(), cloudpickle.dumps(self._value))
+        return vars(self) | {"_value": None, "_pickled": pickled}
+
+    def __dask_tokenize__(self) -> str:
+        return self._token
+
+
 def task_name(label: str) -> str:
     """A fresh key that shows the phase in Dask's task stream."""
     return f"{_slug(label)}-{uuid4().hex}"
 
 
-def as_node(parcel: Parcel, label: str) -> Any:
+def as_node(payload: Payload, label: str) -> Any:
     """A node of its own, which a worker receives once however many of its tasks need it."""
     from dask.delayed import delayed
 
-    return delayed(parcel, name=task_name(label), traverse=False)
+    return delayed(payload, name=task_name(label), traverse=False)
 
 
 def to_array(
@@ -74,7 +123,7 @@ def to_array(
     result: da.Array = da.blockwise(
         _run_block,
         ("row",) if width is None else ("row", "column"),
-        as_node(Parcel(blocks.load), "plan"),
+        as_node(Payload(blocks.load), "plan"),
         None,
         numbers,
         ("row",),
@@ -114,7 +163,7 @@ def merge_tree(
     merged = da.reduction(
         boxes,
         _first_half,
-        partial(_merge_boxes, Parcel(merge)),
+        partial(_merge_boxes, Payload(merge)),
         keepdims=True,
         dtype=object,
         split_every=min(max(most_that_fit, 2), _MOST_PER_MERGE),
@@ -149,9 +198,8 @@ def _block_number(block_id: tuple[int]) -> Array:
     return np.array(block_id)
 
 
-def _run_block(load: Parcel, number: Array, *chunks: Any) -> Any:
-    with task_context():
-        return load.open()(int(number[0]), *map(_side_by_side, chunks))
+def _run_block(load: Payload, number: Array, *chunks: Any) -> Any:
+    return load.call(int(number[0]), *map(_side_by_side, chunks))
 
 
 def _side_by_side(chunks: Any) -> Any:
@@ -197,11 +245,10 @@ def _second_half(box: Array) -> Array:
 
 
 def _merge_boxes(
-    merge: Parcel, boxes: Any, axis: Any, keepdims: bool, computing_meta: bool = False
+    merge: Payload, boxes: Any, axis: Any, keepdims: bool, computing_meta: bool = False
 ) -> Any:
     if computing_meta or not isinstance(boxes, list):
         return boxes
     if len(boxes) == 1:
         return boxes[0]
-    with task_context():
-        return _box(merge.open()([box[0] for box in boxes]))
+    return _box(merge.call([box[0] for box in boxes]))

@@ -1,9 +1,11 @@
 """Tell whoever listens which phase is running and how far it has come."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Protocol
+
+from daskdr.errors import setting
 
 
 class Listener(Protocol):
@@ -19,14 +21,15 @@ class Listener(Protocol):
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
-@contextmanager
-def listening(listener: Listener | None) -> Iterator[None]:
+def listening(listener: Listener | None) -> AbstractContextManager[None]:
     """Send the phases that start inside this context to `listener`."""
-    token = _listener.set(listener)
-    try:
-        yield
-    finally:
-        _listener.reset(token)
+    return setting(_listener, listener)
+
+
+def prefixing(purpose: str) -> AbstractContextManager[None]:
+    """Name the phases that start inside this context by their purpose."""
+    outer = _listener.get()
+    return listening(outer and _Prefixed(purpose, outer))
 
 
 def current_listener() -> Listener | None:
@@ -38,3 +41,15 @@ def announce(label: str) -> None:
     """Say that a phase is about to start."""
     if listener := _listener.get():
         listener.begin(label)
+
+
+@dataclass(frozen=True)
+class _Prefixed:
+    purpose: str
+    listener: Listener
+
+    def begin(self, label: str) -> None:
+        self.listener.begin(f"{self.purpose}: {label[0].lower()}{label[1:]}")
+
+    def advance(self, done: int, total: int) -> None:
+        self.listener.advance(done, total)

@@ -11,8 +11,8 @@ from dask.utils import parse_timedelta
 from distributed import KilledWorker
 from distributed.comm.core import CommClosedError
 
-from daskdr.engine.failures import ClusterError
 from daskdr.engine.progress import current_listener
+from daskdr.errors import ClusterError
 
 _UNFINISHED = ("waiting", "queued", "no-worker", "processing")
 _SECONDS_TO_DRAIN = 10

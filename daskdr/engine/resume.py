@@ -20,7 +20,7 @@ import numpy as np
 
 from daskdr.core.storable import from_tree, to_tree
 from daskdr.engine.blocks import Blocks
-from daskdr.engine.parcel import daskdr_version
+from daskdr.engine.graphs import daskdr_version
 from daskdr.engine.scheduling import block_bytes, inside_task
 from daskdr.errors import InputError
 

@@ -2,14 +2,19 @@
 
 import math
 import sys
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
-from functools import cache
-from typing import Any
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar, copy_context
+from functools import cache, partial
+from typing import Any, TypeAlias, TypeVar
 
 from daskdr.engine.progress import current_listener, listening
+from daskdr.errors import setting
+
+T = TypeVar("T")
+Change: TypeAlias = Callable[[], AbstractContextManager[Any]]
 
 _SMALLEST_BLOCK = 2 * 2**20
 _LARGEST_BLOCK = 32 * 2**20
@@ -22,30 +27,62 @@ _inside_task: ContextVar[bool] = ContextVar("inside_task", default=False)
 _required_client: ContextVar[Any] = ContextVar("required_client", default=None)
 
 
+class JobThreads(ThreadPoolExecutor):
+    """Threads that work for the job that submits to them: its notes and options are theirs."""
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        """Call `fn` in a copy of the caller's context."""
+        return super().submit(copy_context().run, partial(fn, *args, **kwargs))
+
+
+class ProcessSetting:
+    """A setting of the whole process, which jobs in several threads may change at once.
+
+    Plain contexts that overlap would each restore what the other had set. Here the original
+    returns when the last job leaves, in whatever order they do.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._changes: list[Change] = []
+        self._applied = ExitStack()
+
+    @contextmanager
+    def changed(self, change: Change) -> Iterator[None]:
+        """Hold the context that `change` makes. Jobs that pass the same function share one."""
+        with self._lock:
+            if change not in self._changes:
+                self._applied.enter_context(change())
+            self._changes.append(change)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._changes.remove(change)
+                if change not in self._changes:
+                    self._applied.close()
+                    for remaining in dict.fromkeys(self._changes):
+                        self._applied.enter_context(remaining())
+
+
+_blas_threads = ProcessSetting()
+
+
 @contextmanager
 def task_context() -> Iterator[None]:
     """Mark the body of a task. Work that it starts runs inline and in silence."""
-    token = _inside_task.set(True)
-    try:
-        with listening(None):
-            yield
-    finally:
-        _inside_task.reset(token)
+    with setting(_inside_task, True), listening(None):
+        yield
 
 
 def inside_task() -> bool:
-    """Whether the caller is itself a task."""
+    """Whether the caller is itself one of daskdr's tasks."""
     return _inside_task.get()
 
 
-@contextmanager
-def requiring(client: Any) -> Iterator[None]:
+def requiring(client: Any) -> AbstractContextManager[None]:
     """Run work on this client. Losing it is an error, not a reason to go on with local threads."""
-    token = _required_client.set(client)
-    try:
-        yield
-    finally:
-        _required_client.reset(token)
+    return setting(_required_client, client)
 
 
 def active_client() -> Any:
@@ -60,9 +97,26 @@ def active_client() -> Any:
         require_scheduler(client)
         return client
     try:
-        return Client.current()
+        return None if _on_worker() else Client.current()
     except ValueError:
         return None
+
+
+def _on_worker() -> bool:
+    """Whether a cluster's worker runs the caller, as it does under joblib's Dask backend.
+
+    Such a job stays in its one thread. If it waited for tasks of its own, jobs like it could hold
+    every thread that might run them.
+    """
+    if "distributed" not in sys.modules:
+        return False
+    from distributed import get_worker
+
+    try:
+        get_worker()
+    except ValueError:
+        return False
+    return True
 
 
 def would_crowd(n_tasks: int) -> bool:
@@ -112,40 +166,49 @@ def compute(*collections: Any, local: bool = False) -> tuple[Any, ...]:
         from daskdr.engine.remote import compute_on
 
         return compute_on(client, collections)
+    if _on_worker():
+        from distributed import futures_of, worker_client
+
+        if futures_of(collections):  # Only the cluster can reach an input that it holds.
+            with worker_client() as client:
+                return tuple(client.compute(list(collections), sync=True))
+    # Dask takes (start, start_state, pretask, posttask, finish). Its `Callback` is process-wide.
+    progress = {"callbacks": [(None, None, None, _count_task, None)]} if current_listener() else {}
     with _local_run() as scheduler:
-        return tuple(dask.base.compute(*collections, scheduler=scheduler))
+        return tuple(dask.base.compute(*collections, scheduler=scheduler, **progress))
 
 
 @contextmanager
 def _local_run() -> Iterator[Any]:
     """Yield the local scheduler, with BLAS on one thread so that tasks do not compete."""
     import dask
-    from dask.callbacks import Callback
 
-    if inside_task():
+    if inside_task() or _on_worker():
         yield "synchronous"
         return
-    with ExitStack() as stack:
-        stack.enter_context(one_blas_thread())
-        if current_listener():
-            stack.enter_context(Callback(posttask=_count_task))
+    with one_blas_thread():
         chosen = None if active_client() else dask.config.get("scheduler", None)
         if chosen not in (None, "threads", "threading"):
             yield chosen
             return
         # Closing a pool waits for its tasks, so none still writes while a failure is cleaned up.
-        yield stack.enter_context(ThreadPoolExecutor(_local_threads()))
+        with JobThreads(_local_threads()) as pool:
+            yield pool
 
 
 def _local_threads() -> int:
     import dask
     from dask.system import CPU_COUNT
 
-    return int(dask.config.get("num_workers", None) or CPU_COUNT)
+    return 1 if _on_worker() else int(dask.config.get("num_workers", None) or CPU_COUNT)
 
 
-def one_blas_thread() -> Any:
+def one_blas_thread() -> AbstractContextManager[None]:
     """A context in which BLAS starts no threads of its own."""
+    return _blas_threads.changed(_limit_blas)
+
+
+def _limit_blas() -> Any:
     return _thread_pools().limit(limits=1, user_api="blas")
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from daskdr.engine.blocks import Blocks
 from daskdr.engine.graphs import (
     Merge,
+    Payload,
     as_node,
     in_runs,
     kept_blocks,
@@ -14,7 +15,6 @@ from daskdr.engine.graphs import (
     task_name,
     to_array,
 )
-from daskdr.engine.parcel import Parcel
 from daskdr.engine.progress import announce
 from daskdr.engine.resume import stored_pass
 from daskdr.engine.scheduling import active_client, compute, inside_task, task_context, would_crowd
@@ -96,12 +96,12 @@ def fan_out(
             return [function(shared, candidate) for candidate in candidates]
     from dask.delayed import delayed
 
-    bound = as_node(Parcel(partial(function, shared)), "shared")
-    parcels = [Parcel(candidate) for candidate in candidates]
-    if would_crowd(len(parcels)):
-        parcels = [as_node(parcel, "candidate") for parcel in parcels]
+    bound = as_node(Payload(partial(function, shared)), "shared")
+    payloads = [Payload(candidate) for candidate in candidates]
+    if would_crowd(len(payloads)):
+        payloads = [as_node(payload, "candidate") for payload in payloads]
     run, name = delayed(_run_candidate, name="candidate", pure=False), task_name(label)
-    tasks = [run(bound, each, dask_key_name=(name, n)) for n, each in enumerate(parcels)]
+    tasks = [run(bound, each, dask_key_name=(name, n)) for n, each in enumerate(payloads)]
     return list(compute(*tasks))
 
 
@@ -141,9 +141,8 @@ def _is_inline(blocks: Blocks[Any]) -> bool:
     return blocks.count == 1 and not blocks.inputs and (blocks.in_memory or not active_client())
 
 
-def _run_candidate(function: Parcel, candidate: Parcel) -> Any:
-    with task_context():
-        return function.open()(candidate.open())
+def _run_candidate(function: Payload, candidate: Payload) -> Any:
+    return function.call(candidate.value())
 
 
 def _keeping_nothing(summary: T) -> tuple[T, None]:

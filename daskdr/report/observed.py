@@ -19,7 +19,7 @@ from daskdr.engine.progress import listening
 from daskdr.errors import DaskdrWarning, InputError
 from daskdr.estimators.base import Estimator
 from daskdr.estimators.index_model import IndexPredictor
-from daskdr.passes.mapping import match_features
+from daskdr.passes.mapping import match_features, match_target
 from daskdr.passes.model import FittedModel
 from daskdr.passes.opening import open_rows
 from daskdr.passes.overview import sample_size
@@ -53,7 +53,7 @@ class Observed:
         inputs = fitted.inputs
         wanted = np.arange(len(inputs.names)) if all_features else fitted.used
         features = match_features(X, inputs, wanted)
-        rows = open_rows(features, y, categorical=inputs.classes is not None)
+        rows = open_rows(features, match_target(y, inputs), categorical=inputs.classes is not None)
         sample = sample_rows(rows, sample_size(rows.n_features))
         return Observed.of_sample(fitted, sample, rows.classes).with_reducer_of(model)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -10,7 +9,8 @@ import numpy as np
 
 from daskdr.catalog.expression import Expression
 from daskdr.core.arrays import Array
-from daskdr.errors import DaskdrWarning, listed, warn
+from daskdr.engine.progress import prefixing
+from daskdr.errors import InputError, ReadError, diverting_warnings, listed, warn
 from daskdr.passes.overview import Overview
 from daskdr.passes.rows import Rows
 from daskdr.report.wording import counted
@@ -22,18 +22,31 @@ _ALL_BUT_EQUAL = 0.97
 
 @contextmanager
 def noting(notes: list[str]) -> Iterator[None]:
-    """Add daskdr's warnings to `notes`, whatever the filters say, and then pass on the new ones."""
+    """Add this job's warnings to `notes`, whatever the filters say, then pass on the new ones."""
+    caught: list[str] = []
     try:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", DaskdrWarning)
+        with diverting_warnings(caught.append):
             yield
     finally:
-        for each in caught:
-            if not issubclass(each.category, DaskdrWarning):
-                warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
-            elif str(each.message) not in notes:
-                notes.append(str(each.message))
-                warn(notes[-1], each.category)
+        for message in caught:
+            if message not in notes:
+                notes.append(message)
+                warn(message)
+
+
+@contextmanager
+def supporting_fit(purpose: str) -> Iterator[None]:
+    """A rival or a bootstrap, which is skipped if the rows do not allow it.
+
+    Its refusals and doubts say nothing about the user's model. A failed read still ends the job.
+    """
+    with prefixing(purpose), diverting_warnings(lambda message: None):
+        try:
+            yield
+        except ReadError:
+            raise
+        except InputError:
+            return
 
 
 def doubtful_values(rows: Rows) -> dict[str, dict[float, int]]:

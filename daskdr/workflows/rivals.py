@@ -14,8 +14,8 @@ from daskdr.estimators.index_model import IndexPredictor
 from daskdr.passes.assessment import on_columns
 from daskdr.passes.overview import Overview, linear_prediction, softmax_prediction
 from daskdr.report.observed import pipeline_of
-from daskdr.workflows.aside import aside
 from daskdr.workflows.models import method_for_rows, new_model
+from daskdr.workflows.notes import supporting_fit
 from daskdr.workflows.options import FitOptions
 from daskdr.workflows.preparation import Prepared
 
@@ -32,13 +32,13 @@ def rival_models(model: IndexPredictor, prepared: Prepared, seed: int) -> dict[s
     rows, pipeline = prepared.rows, pipeline_of(model)
     rivals: dict[str, IndexPredictor] = {}
     if not pipeline.support_.all():
-        with aside("Before selection"):
+        with supporting_fit("Before selection"):
             rivals["all_columns"] = pipeline.without_selection(rows)
     if pipeline is not model:
         method = method_for_rows("sir", rows)
         options = FitOptions(target=rows.targets[0].name, select="none", seed=seed)
         paper = new_model(options, method, classify=rows.classes is not None)
-        with aside("The paper's pipeline"):
+        with supporting_fit("The paper's pipeline"):
             rivals["paper"] = paper.fit(rows)
     return rivals
 

@@ -9,7 +9,7 @@ from daskdr.estimators.reduction.base import Reducer
 from daskdr.estimators.reduction.study import Study
 from daskdr.passes.needs import Needs
 from daskdr.passes.rows import Rows
-from daskdr.workflows.aside import aside
+from daskdr.workflows.notes import supporting_fit
 
 _RESAMPLES, _GROUPS = 100, 64
 _MOST_BOOTSTRAPPED_COLUMNS = 200
@@ -30,7 +30,7 @@ def coefficient_errors(model: IndexPredictor, rows: Rows) -> Array | None:
         errors[:, used] = model.reducer_.component_errors_
         return errors
     if len(used) <= _MOST_BOOTSTRAPPED_COLUMNS:
-        with aside("Bootstrap"):
+        with supporting_fit("Bootstrap"):
             errors[:, used] = _bootstrap(model.reducer_, rows.columns(used))
             return errors
     return None

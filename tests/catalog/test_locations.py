@@ -48,7 +48,6 @@ def test_urls_and_patterns(bucket, extension):
 @pytest.fixture
 def serve():
     """Serve a folder on loopback. Like many archives, this server ignores ranges."""
-    pytest.importorskip("aiohttp")
     servers = []
 
     def start(folder, allowed=lambda path: True):

@@ -84,7 +84,6 @@ def test_names_cannot_steer_the_terminal(daskdr):
 
 @pytest.fixture
 def server(tmp_path):
-    pytest.importorskip("aiohttp")
 
     class Silent(SimpleHTTPRequestHandler):
         def log_message(self, *_):

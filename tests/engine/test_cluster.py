@@ -10,10 +10,10 @@ from distributed import LocalCluster
 from daskdr.engine import cluster as cluster_module
 from daskdr.engine.blocks import Blocks
 from daskdr.engine.cluster import cluster
-from daskdr.engine.failures import ClusterError, Stopped
 from daskdr.engine.progress import listening
+from daskdr.engine.signals import Stopped
 from daskdr.engine.verbs import collect, scan
-from daskdr.errors import InputError
+from daskdr.errors import ClusterError, InputError
 from tests.engine.helpers import Recorder, slowly
 from tests.services import free_ports
 
@@ -41,17 +41,17 @@ def count():
     ("options", "message"),
     [
         ({"workers": 2, "scheduler": "tcp://127.0.0.1:1"}, "only one of"),
-        ({"workers": 0}, "--workers must be from 1"),
-        ({"workers": 10**6}, "--workers must be from 1"),
-        ({"threads": -1}, "--threads must be from 1"),
+        ({"workers": 0}, "`workers` must be from 1"),
+        ({"workers": 10**6}, "`workers` must be from 1"),
+        ({"threads": -1}, "`threads` must be from 1"),
         ({"threads": 2, "scheduler_file": "file.json"}, "cannot change a running cluster"),
         ({"memory_limit": "2GB"}, "Give both"),
         ({"workers": 1, "memory_limit": "plenty"}, "a size such as 4GB"),
         ({"workers": 1, "memory_limit": "100MB"}, "at least 500MB"),
-        ({"wait": float("nan")}, "--wait must be"),
+        ({"wait": float("nan")}, "`wait` must be"),
         ({"scheduler": ""}, "needs an address"),
         ({"scheduler": "nonsense://127.0.0.1:1"}, "Cannot connect"),
-        ({"performance_report": "report.html"}, "Add --workers or --scheduler"),
+        ({"performance_report": "report.html"}, "Add `workers` or `scheduler`"),
         ({"workers": 1, "performance_report": "absent/report.html"}, "existing folder"),
     ],
 )

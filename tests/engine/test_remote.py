@@ -19,15 +19,14 @@ import numpy as np
 import psutil
 import pytest
 
-from daskdr.engine import graphs, parcel
+from daskdr.engine import graphs
 from daskdr.engine.blocks import Blocks, zip_blocks
 from daskdr.engine.cluster import check_workers, cluster
-from daskdr.engine.failures import ClusterError
 from daskdr.engine.progress import listening
 from daskdr.engine.resume import resuming
 from daskdr.engine.scheduling import block_bytes
 from daskdr.engine.verbs import collect, fan_out, scan, scan_and_keep, to_array
-from daskdr.errors import InputError
+from daskdr.errors import ClusterError, InputError
 from tests.engine.helpers import Recorder, join, mark, marked_pair, number_and_square, slowly
 from tests.services import is_alive, listeners, wait_until
 
@@ -158,7 +157,7 @@ def test_a_catalog_that_workers_cannot_read_is_refused(client, tmp_path):
 
 
 def test_a_worker_of_another_version_refuses_work(client, monkeypatch):
-    monkeypatch.setattr(parcel, "daskdr_version", lambda: "0.0.1")
+    monkeypatch.setattr(graphs, "daskdr_version", lambda: "0.0.1")
     with pytest.raises(ClusterError, match=r"the client 0\.0\.1"):
         fan_out(operator.add, 1, [1, 2], label="Try")
 

@@ -70,6 +70,8 @@ def test_units_are_converted(model, changed, tmp_path):
 def test_score_converts_the_target(model):
     same, other = (daskdr.open_catalog(each) for each in (table(), table(y="m/s")))
     assert model.score(other, other["y"]) == pytest.approx(model.score(same, same["y"]))
+    in_metres = table(y="m/s")["y"]
+    assert model.score(same, in_metres) == pytest.approx(model.score(same, same["y"]))
 
 
 @pytest.mark.parametrize(("name", "unit"), [("f", "m"), ("g", "mag"), ("f", "furlongs")])

@@ -1,4 +1,4 @@
-"""The ways a job can end through no fault of its input."""
+"""How Ctrl-C and SIGTERM end a job."""
 
 import os
 import signal
@@ -7,10 +7,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
-
-
-class ClusterError(RuntimeError):
-    """The scheduler or the workers were lost. The message names the cause and the remedy."""
 
 
 class Stopped(KeyboardInterrupt):
