@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +15,7 @@ from daskdr.catalog.catalog import open_catalog
 from daskdr.core.arrays import Array
 from daskdr.core.sample import Sample
 from daskdr.engine.progress import listening
-from daskdr.errors import DaskdrWarning, InputError
+from daskdr.errors import DaskdrWarning, InputError, ignoring_warnings
 from daskdr.estimators.base import Estimator
 from daskdr.estimators.index_model import IndexPredictor
 from daskdr.passes.mapping import match_features, match_target
@@ -96,7 +95,7 @@ class Observed:
         y = self.y if self.classes is None else self.y.astype(str)
         x = open_catalog(self.all_x, missing=[])
         try:
-            with warnings.catch_warnings(action="ignore", category=DaskdrWarning), listening(None):
+            with ignoring_warnings(DaskdrWarning), listening(None):
                 reducer.fit(x, open_catalog({"y": y}, missing=[]), self.weight)
         except InputError:  # The method gives no further direction.
             return None

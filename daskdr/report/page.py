@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
-import warnings
+import threading
 from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
@@ -15,6 +15,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import AutoLocator
 
+from daskdr.errors import ignoring_warnings
 from daskdr.estimators.index_model import IndexPredictor
 from daskdr.report import plot, wording
 from daskdr.report.gallery import Panel, sections
@@ -36,6 +37,8 @@ _STYLE: dict[Any, Any] = {
 # Inches. Fixed margins take half the time of a layout engine.
 _SIZE, _PAIRS_SIZE = (4.2, 3.2), (6.6, 6.2)
 _LEFT, _BOTTOM, _SPARE, _COLOR_BAR, _LETTER = 0.8, 0.52, 0.14, 0.82, 0.076
+# Matplotlib has one style for the whole process, so reports take turns.
+_drawing = threading.Lock()
 
 
 def render(
@@ -46,9 +49,8 @@ def render(
     paper: IndexPredictor | None,
 ) -> str:
     """The page, given the contents of summary.json, samples of the rows, and a search's rival."""
-    with mpl.rc_context(), warnings.catch_warnings():
-        # The reader's browser draws the text, with its own fonts.
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    # The reader's browser draws the text, with its own fonts.
+    with _drawing, mpl.rc_context(), ignoring_warnings(message="Glyph .* missing"):
         mpl.rcdefaults()
         mpl.rcParams.update(_STYLE)
         gallery = {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from daskdr.catalog.catalog import Catalog
 from daskdr.catalog.schema import Variable
 from daskdr.engine.progress import announce
-from daskdr.errors import ColumnError, InputError, listed, warn
+from daskdr.errors import ColumnError, InputError, ignoring_warnings, listed, warn
 from daskdr.passes.opening import open_rows
 from daskdr.passes.overview import Overview, overview
 from daskdr.passes.rows import Rows
@@ -75,9 +74,7 @@ def prepare(catalog: Catalog, options: FitOptions) -> Prepared:
     classify = False if several else options.classify
     joint = opened(classify)
     rows = joint.first_target()
-    with warnings.catch_warnings(
-        action="ignore", category=RuntimeWarning
-    ):  # `_check` sees overflow.
+    with ignoring_warnings(RuntimeWarning):  # `_check` sees overflow.
         seen = overview(rows)
     _check(rows, seen, options)
     note_oddities(rows, seen)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
@@ -10,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from daskdr.core.arrays import Array
+from daskdr.errors import ignoring_warnings
 from daskdr.estimators.index_model import IndexPredictor
 from daskdr.passes.assessment import on_columns
 from daskdr.passes.overview import Overview, linear_prediction, softmax_prediction
@@ -81,7 +81,7 @@ def _logistic(seen: Overview, n_classes: int) -> dict[str, Predictor]:
     shares = np.bincount(labels, weight, n_classes) / weight.sum()
     slopes, offsets = np.zeros((len(scale), n_classes)), np.where(shares > 0, 0.0, -np.inf)
     if np.count_nonzero(shares) > 1:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with ignoring_warnings(ConvergenceWarning):
             fit = LogisticRegression(max_iter=300).fit(
                 (sample.x - mean) * scale, labels, _ROW_WEIGHT * weight
             )

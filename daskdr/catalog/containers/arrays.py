@@ -117,10 +117,16 @@ def from_columns(
     if not arrays:
         raise InputError(f"There are no columns in {label}.")
     clean = {name: _normalized(values, name) for name, values in arrays.items()}
-    details = details or {}
+    details = {name: _unit(arrays[name]) | {**(details or {}).get(name, {})} for name in arrays}
     columns = [describe(name, values, **details.get(name, {})) for name, values in clean.items()]
     kind = DaskSource if any(map(is_lazy, clean.values())) else ArraySource
     return kind(clean, columns, label)
+
+
+def _unit(values: Any) -> dict[str, Any]:
+    """The unit of an astropy `Quantity` or `Column`."""
+    unit = getattr(values, "unit", None) if isinstance(values, np.ndarray) else None
+    return {"unit": str(unit or "") or None}
 
 
 def describe(name: str, values: Any, **details: Any) -> Column:

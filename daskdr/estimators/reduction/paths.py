@@ -1,10 +1,9 @@
 """The Lasso path, for shrinking a direction's coefficients to zero one by one."""
 
-import warnings
-
 import numpy as np
 
 from daskdr.core.arrays import Array
+from daskdr.errors import ignoring_warnings
 
 _MOST_KNOTS = 1000
 
@@ -16,7 +15,7 @@ def lasso_path(gram: Array, cross: Array) -> Array:
 
     # The solver's tolerances are absolute, and it warns when a singular G ends the path.
     unit = max(abs(cross).max(), 1e-300) * 1e-6
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with ignoring_warnings(ConvergenceWarning):
         *_, path = lars_path_gram(
             cross / unit, gram / unit, n_samples=1, max_iter=_MOST_KNOTS, method="lasso"
         )
