@@ -13,7 +13,7 @@ import numpy as np
 from daskdr.catalog.containers import is_instance
 from daskdr.catalog.locations import Location, local_tree
 from daskdr.catalog.source import Source
-from daskdr.engine.parcel import Parcel
+from daskdr.engine.graphs import Payload
 from daskdr.errors import OutputError, ReadError
 
 _LONGEST_PATH = 4096
@@ -112,8 +112,8 @@ def _mentions(data: object) -> set[str | Location]:
                 found.add(text)
         elif isinstance(current, Source) and current.locations:
             found.update(current.locations)
-        elif isinstance(current, Parcel):
-            waiting.append(current.open())
+        elif isinstance(current, Payload):
+            waiting.append(current.value())
         elif is_instance(current, "h5py", "Dataset"):
             found.add(current.file.filename)
         elif not _holds_rows(current):
