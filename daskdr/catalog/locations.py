@@ -30,8 +30,6 @@ _RETRY_PAUSES = (0.2, 0.8, 2.0)
 _LONGEST_PAUSE = 30
 _LASTING_FAULTS = (FileNotFoundError, PermissionError, ImportError, ssl.SSLCertVerificationError)
 _PASSING_STATUSES = (408, 425, 429, *range(500, 600))
-# A bucket that may not be listed says "forbidden" of every name that it lacks.
-_ABSENT_STATUSES = (401, 403, 404, 410)
 _DATE_KEYS = ("mtime", "ETag", "etag", "LastModified", "Last-Modified", "generation", "created")
 # A secret key may hold a slash, but a port and a path are no password.
 _USER_INFO = re.compile(r"(?<=://)[^\s/:]*(:(?!\d+/)[^\s@]*)?@([^\s/]*@)?")
@@ -198,7 +196,7 @@ class Location:
                 )
             except (FileNotFoundError, NotADirectoryError) as error:
                 cause = self._true_cause(error)
-                if cause is error or _status(cause) in _ABSENT_STATUSES:
+                if cause is error or means_absent(cause):
                     return None
                 raise
 
@@ -274,6 +272,11 @@ def describe(error: BaseException) -> str:
         return f"the server answered {status} {responses.get(status, '')}".strip() + "."
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return without_secrets(" ".join(text.split()))[:400]
+
+
+def means_absent(error: BaseException) -> bool:
+    """Whether a web server may lack the file. A bucket that cannot be listed says "forbidden"."""
+    return _status(error) in (401, 403, 404, 410)
 
 
 def _status(error: BaseException) -> int | None:

@@ -1,7 +1,9 @@
 import pickle
+import socket
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
+from urllib.parse import unquote, urlsplit
 
 import fsspec
 import numpy as np
@@ -50,9 +52,11 @@ def serve():
     """Serve a folder on loopback. Like many archives, this server ignores ranges."""
     servers = []
 
-    def start(folder, allowed=lambda path: True):
+    def start(folder, allowed=lambda path: True, failure=lambda path: None):
         class Handler(SimpleHTTPRequestHandler):
             def send_head(self):
+                if status := failure(self.path):
+                    return self.send_error(status)
                 return super().send_head() if allowed(self.path) else self.send_error(403)
 
         handler = partial(Handler, directory=folder)
@@ -86,6 +90,77 @@ def test_signed_store(serve, tmp_path):
     zarr.save_group(tmp_path / "unlisted.zarr", **TABLE)
     with pytest.raises(ReadError, match="consolidate_metadata"):
         open_source(f"{serve(tmp_path)}/unlisted.zarr?sig=hunter2")
+
+
+def like_a_bucket(folder, status):
+    """It has no pages for folders, and gives one answer for all that is not a file."""
+    return lambda path: None if (folder / unquote(urlsplit(path).path[1:])).is_file() else status
+
+
+@pytest.mark.parametrize("status", [403, 404])
+@pytest.mark.parametrize("name", ["survey", "dr3.1/", "survey?sig=hunter2"])
+def test_hats_on_a_server_without_folder_pages(serve, tmp_path, name, status):
+    catalog = tmp_path / without_secrets(name)
+    (pixels := catalog / "dataset/Norder=0/Dir=0").mkdir(parents=True)
+    write(pixels / "Npix=3.parquet", TABLE)
+    (catalog / "partition_info.csv").write_text("Norder,Npix\n0,3\n")
+    (catalog / "properties").write_text("dataproduct_type=object\n")
+    url = serve(tmp_path, failure=like_a_bucket(tmp_path, status))
+    assert_same(read_all(f"{url}/{name}"), TABLE)
+
+
+def test_zarr_in_a_bucket_that_forbids_what_it_lacks(serve, tmp_path):
+    write(tmp_path / "t.zarr", TABLE)
+    assert_same(read_all(f"{serve(tmp_path, failure=like_a_bucket(tmp_path, 403))}/t.zarr"), TABLE)
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    monkeypatch.setattr(locations, "_RETRY_PAUSES", (0, 0, 0))
+
+
+@pytest.mark.parametrize("name", ["t.zarr", "t.fits", "t.parquet", "t.csv"])
+def test_a_brief_outage_at_any_request_is_outlasted(serve, tmp_path, pauses, name):
+    write(tmp_path / name, TABLE)
+    asked, outage = [], []
+
+    def failure(path):
+        asked.append(path)
+        return 503 if len(asked) in outage else None
+
+    url = f"{serve(tmp_path, failure=failure)}/{name}"
+    read_all(url)
+    for first in range(1, len(asked) + 1):
+        asked.clear()
+        outage[:] = first, first + 1
+        assert_same(read_all(url), TABLE)
+
+
+@pytest.mark.parametrize(
+    ("status", "cause", "is_retried"),
+    [
+        (404, "no such file", False),
+        (401, "401 Unauthorized", False),
+        (403, "403 Forbidden", False),
+        (400, "400 Bad Request", False),
+        (429, "429 Too Many Requests", True),
+        (503, "503 Service Unavailable", True),
+    ],
+)
+def test_a_lasting_refusal_is_named(serve, tmp_path, pauses, status, cause, is_retried):
+    asked = []
+    url = serve(tmp_path, failure=lambda path: asked.append(path) or status)
+    with pytest.raises(ReadError, match=cause) as caught:
+        open_source(f"{url}/t.parquet?sig=hunter2")
+    assert "hunter2" not in str(caught.value)
+    assert (len(asked) >= 8) == is_retried  # Each of four tries is a HEAD and a GET.
+
+
+def test_a_server_that_is_down_is_not_called_a_missing_file(pauses):
+    with socket.socket() as reserved:  # Bound, but not listening.
+        reserved.bind(("127.0.0.1", 0))
+        with pytest.raises(ReadError, match=r"(?i)connect"):
+            open_source(f"http://127.0.0.1:{reserved.getsockname()[1]}/t.parquet")
 
 
 def test_hats_on_a_web_server(serve, shared):

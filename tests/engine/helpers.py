@@ -7,6 +7,8 @@ from uuid import uuid4
 
 import numpy as np
 
+from daskdr.errors import option
+
 
 class Recorder:
     def __init__(self):
@@ -43,6 +45,10 @@ def mark(folder):
 def marked_pair(folder, number):
     mark(folder)
     return [number], np.full(100, number)
+
+
+def named_option(name, number):
+    return option(name)
 
 
 def slowly(seconds, value):

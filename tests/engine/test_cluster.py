@@ -1,9 +1,18 @@
 """Starting and joining clusters: the options, the checks and the time limits."""
 
+import os
 import signal
+import socket
+import ssl
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from copy import deepcopy
 from functools import partial
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
+import dask
 import pytest
 from distributed import LocalCluster
 
@@ -13,8 +22,8 @@ from daskdr.engine.cluster import cluster
 from daskdr.engine.progress import listening
 from daskdr.engine.signals import Stopped
 from daskdr.engine.verbs import collect, scan
-from daskdr.errors import ClusterError, InputError
-from tests.engine.helpers import Recorder, slowly
+from daskdr.errors import ClusterError, InputError, on_command_line, setting
+from tests.engine.helpers import Recorder, named_option, slowly
 from tests.services import free_ports
 
 
@@ -58,6 +67,42 @@ def count():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(InputError, match=message), cluster(**options):
         pytest.fail("the job ran")
+
+
+def test_local_workers_admit_nobody_without_the_key():
+    environment = dict(os.environ)
+    with cluster(workers=1) as client:
+        (worker,) = client.scheduler_info()["workers"].values()
+        stranger = ssl.create_default_context()
+        stranger.check_hostname, stranger.verify_mode = False, ssl.CERT_NONE
+        for address in (client.scheduler.address, *client.nthreads(), worker["nanny"]):
+            assert address.startswith("tls://127.0.0.1:")
+            plain = socket.create_connection(("127.0.0.1", urlsplit(address).port), 20)
+            with suppress(ssl.SSLError, ConnectionError), stranger.wrap_socket(plain) as secured:
+                assert secured.recv(1) == b""  # Dask speaks first to whoever it admits.
+        for server in (client.scheduler_info(), worker):
+            for page in ("health", "metrics", "json/identity.json", "status"):
+                connection = HTTPConnection("127.0.0.1", server["services"]["dashboard"])
+                with closing(connection):
+                    connection.request("GET", f"/{page}")
+                    assert connection.getresponse().status == 404
+        assert count() == 6
+        with setting(on_command_line, True):
+            assert collect(Blocks(2, partial(named_option, "seed")), label="Name") == ["--seed"] * 2
+    assert dict(os.environ) == environment
+
+
+def test_settings_return_when_jobs_end_in_the_order_that_they_began():
+    before = deepcopy(dask.config.config)
+    first, second = (ThreadPoolExecutor(1) for _ in range(2))
+    with first, second:
+        jobs = cluster(threads=5), cluster(threads=7)
+        first.submit(jobs[0].__enter__).result()
+        second.submit(jobs[1].__enter__).result()
+        first.submit(jobs[0].__exit__, None, None, None).result()
+        assert dask.config.get("num_workers") == 7
+        second.submit(jobs[1].__exit__, None, None, None).result()
+    assert dask.config.config == before
 
 
 def test_threads_limits_local_work():

@@ -48,7 +48,8 @@ def open_source(
 def _matches(pattern: Location) -> list[Location]:
     # A web server shows no folders, so there a store is known by its name.
     if not (pattern.is_web and pattern.name.endswith(".zarr")):
-        return pattern.matches()
+        has_no_page = _may_be_hats_on_web(pattern) and pattern.info() is None
+        return [pattern] if has_no_page and hats_partitions(pattern) else pattern.matches()
     if _is_zarr(pattern):
         return [pattern]
     if pattern.query:
@@ -57,7 +58,13 @@ def _matches(pattern: Location) -> list[Location]:
             "the files in it. A presigned S3 or Google Cloud URL opens one file only: give the "
             "store as s3://... or gs://... with credentials, or sign a Parquet or FITS file."
         )
-    raise ReadError(f"Cannot read {pattern}: the server has no zarr store there.")
+    raise ReadError(f"Cannot read {pattern}: the server has no zarr store there, or forbids it.")
+
+
+def _may_be_hats_on_web(location: Location) -> bool:
+    """Not an archive's query, which would be run again for each name that is tried below it."""
+    is_unnamed = location.is_web and not format_by_suffix(location.name)
+    return is_unnamed and not (location.query and location.info())
 
 
 def _open_cube(
@@ -98,7 +105,7 @@ def _open(location: Location, table: str | int | None, n_parts: int) -> RangeSou
 
         return ZarrSource(location, table)
     is_folder = location.is_folder()
-    may_be_hats = is_folder or (location.is_web and "." not in location.name and not location.query)
+    may_be_hats = is_folder or _may_be_hats_on_web(location)
     if may_be_hats and (hats := hats_partitions(location)):
         files, claimed = hats
         source = PartsSource(str(location), _open_each(files, table, n_parts))

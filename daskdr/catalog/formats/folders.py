@@ -93,5 +93,7 @@ def _is_hidden(path: str) -> bool:
 
 
 def _properties(file: Location) -> dict[str, str]:
+    if file.is_web and file.info() is None:  # A bucket may forbid the names that it lacks.
+        return {}
     text = (file.read_bytes() or b"").decode(errors="replace")
     return dict(re.findall(r"^([\w.]+)\s*=\s*(.*?)\s*$", text, re.MULTILINE))

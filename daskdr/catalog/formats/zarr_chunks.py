@@ -17,7 +17,7 @@ import zarr
 from numcodecs.abc import Codec
 from zarr.storage import FsspecStore, LocalStore
 
-from daskdr.catalog.locations import Location
+from daskdr.catalog.locations import Location, means_absent
 from daskdr.core.arrays import Array
 from daskdr.errors import ReadError
 
@@ -35,18 +35,24 @@ def zarr_store(location: Location) -> Any:
     if location.is_local:
         return LocalStore(location.path, read_only=True)
     store = FsspecStore.from_mapper(location.fs.get_mapper(location.bare_path), read_only=True)
-    return _SignedStore(store, location.query) if location.query else store
+    return _WebStore(store, location.query) if location.is_web else store
 
 
-class _SignedStore(FsspecStore):
-    """A store on the web whose every file is asked for with one query string."""
+class _WebStore(FsspecStore):
+    """A store on the web whose every file is asked for with the same query string, if any."""
 
     def __init__(self, store: FsspecStore, query: str) -> None:
         super().__init__(store.fs, read_only=True, path=store.path)
         self._query = query
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        return await super().get(key + self._query, prototype, byte_range)
+        try:
+            return await super().get(key + self._query, prototype, byte_range)
+        except Exception as error:
+            # zarr tries the documents of both its formats; a chunk that is forbidden is an error.
+            if key.rpartition("/")[2].startswith((".z", "zarr.json")) and means_absent(error):
+                return None
+            raise
 
 
 class ChunkReader:
