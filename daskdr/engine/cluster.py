@@ -150,7 +150,7 @@ def _keeping_environment() -> Iterator[None]:
     """Dask passes thread limits to its workers by setting them in this process's environment."""
     import dask
 
-    names = dask.config.get("distributed.nanny.pre-spawn-environ")
+    names = ["PYTHONHASHSEED", *dask.config.get("distributed.nanny.pre-spawn-environ")]
     before = {name: os.environ.get(name) for name in names}
     try:
         yield

@@ -17,7 +17,7 @@ from daskdr.core.arrays import Array
 from daskdr.errors import InputError
 from daskdr.estimators.base import Estimator
 from daskdr.estimators.options import number
-from daskdr.passes.mapping import most_probable, with_fitted_codes
+from daskdr.passes.mapping import match_target, most_probable
 from daskdr.passes.model import FittedModel
 from daskdr.passes.opening import require_numbers
 from daskdr.passes.scores import accuracy, r_squared
@@ -124,7 +124,7 @@ class Regressor(RegressorMixin, Predictor):
         if len(values.variables) != 1:
             raise InputError("y must be a number, or have one value per row.")
         require_numbers(values, "the target of a regression")
-        values = with_fitted_codes(values, model.inputs.targets[:1], model.inputs.target_codes)
+        values = match_target(values, model.inputs)
         return self._apply(X, model.cdf, "cdf", y=values)
 
     def predict_mode(self, X: Any) -> Any:
