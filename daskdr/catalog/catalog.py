@@ -156,8 +156,8 @@ class Catalog:
         """The columns as Dask arrays. Integers become floats only if some are missing."""
         bounds = self.plan()
         reader, found = self.survey(bounds)
-        profile = found.findings.profile
-        holed = {name for name, n in zip(reader.numeric, profile.n_nonfinite, strict=True) if n}
+        seen = found.findings.extremes
+        holed = {name for name, n in zip(reader.numeric, seen.n_nonfinite, strict=True) if n}
         holed |= {name for name in reader.numeric if reader.codes.known(name, 0, 0)}
         settled, arrays = replace(self, codes=reader.codes), {}
         for variable, field in zip(self.variables, reader.copies, strict=True):

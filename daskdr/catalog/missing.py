@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
@@ -9,7 +10,10 @@ from typing import TypeAlias
 import numpy as np
 
 from daskdr.catalog.schema import Schema
-from daskdr.core.codes import MANY_DISTINCT, Profile, merge_profiles, unmistakable_codes
+from daskdr.core.arrays import Array
+from daskdr.core.codes import Verdict, unmistakable_codes, verdicts
+from daskdr.core.extremes import Extremes, merge_extremes
+from daskdr.core.lazy import lazy
 from daskdr.core.storable import storable
 from daskdr.errors import InputError
 
@@ -27,6 +31,8 @@ class Codes:
     """The codes of every other field. None means that they are to be guessed."""
     spans: dict[str, tuple[float, float]] = field(default_factory=dict)
     """The range that a fit saw in each guessed field. Nines far beyond it are codes too."""
+    real_zeros: tuple[str, ...] = ()
+    """The fields in which 0 is never guessed to be a code: those behind a fit's target."""
 
     @classmethod
     def stated(cls, missing: Missing, schema: Schema) -> Codes:
@@ -59,15 +65,10 @@ class Codes:
 
     def settled(self, findings: Findings, *, for_new_rows: bool = False) -> Codes:
         """With the guessing ended by what a whole read has found."""
-        by_field, spans, profile = dict(self.by_field), dict(self.spans), findings.profile
-        for name, found in findings.codes().items():
-            if self.guesses(name):
-                by_field[name] = tuple(found)
+        by_field, spans = dict(self.by_field), dict(self.spans)
+        by_field |= {name: tuple(found) for name, found in findings.codes().items()}
         if for_new_rows:
-            ranges = zip(profile.low.tolist(), profile.high.tolist(), strict=True)
-            for name, span, count in zip(findings.fields, ranges, profile.n_distinct, strict=True):
-                if self.guesses(name) and count >= MANY_DISTINCT and span[0] < span[1]:
-                    spans[name] = span
+            spans |= findings.spans()
         return Codes(by_field, self.elsewhere or (), spans)
 
     def joined(self, fitted: Codes, renamed: Mapping[str, str]) -> Codes:
@@ -87,43 +88,71 @@ class Codes:
 @storable
 @dataclass(frozen=True)
 class Findings:
-    """The profile of the fields that were read, and how the blocks guessed."""
+    """The extremes of the fields that were read, and what the blocks took for codes."""
 
     fields: tuple[str, ...]
-    profile: Profile
-    masked: tuple[tuple[int, float], ...] = ()
-    """The (field, code) pairs that some block took for missing, by its own rows alone."""
-    spared: tuple[tuple[int, float], ...] = ()
-    """The pairs that some block took for data."""
+    extremes: Extremes
+    guessed: tuple[int, ...]
+    """The positions of the fields whose codes are to be found."""
+    real_zeros: tuple[int, ...]
+    masked: dict[tuple[int, float], int] | None = None
+    """How often blocks took each (field, code) for missing, by their own rows. None in a block."""
+
+    @staticmethod
+    def of(values: Array, fields: tuple[str, ...], codes: Codes) -> Findings:
+        """Those of one block."""
+        guessed = tuple(j for j, name in enumerate(fields) if codes.guesses(name))
+        real_zeros = tuple(j for j in guessed if fields[j] in codes.real_zeros)
+        return Findings(fields, Extremes.of(values), guessed, real_zeros)
+
+    def pairs(self) -> dict[tuple[int, float], int]:
+        """How often each (field, code) occurs."""
+        return {
+            (j, code): n for j, each in self._verdicts.items() for code, n in each.codes.items()
+        }
 
     def guessed_right(self) -> bool:
-        """Whether every block did what the whole catalog's profile asks for."""
-        codes = self.profile.codes().keys()
-        return codes >= set(self.masked) and codes.isdisjoint(self.spared)
+        """Whether the blocks masked just what all the rows together show to be codes."""
+        return self.masked is None or self.masked == self.pairs()
 
     def codes(self) -> dict[str, dict[float, int]]:
-        """For each field, the codes that its profile shows and how often they occur."""
-        return self._by_name(self.profile.codes())
+        """For each guessed field that has codes, how often each occurs."""
+        found = self._verdicts.items()
+        return {self.fields[j]: dict(sorted(v.codes.items())) for j, v in found if v.codes}
 
     def doubtful(self) -> dict[str, dict[float, int]]:
-        """For each field, the values that look like codes but are not clear enough."""
-        return self._by_name(self.profile.doubtful())
+        """The same for values that look like codes, but are kept as data."""
+        found = self._verdicts.items()
+        return {self.fields[j]: dict(sorted(v.doubtful.items())) for j, v in found if v.doubtful}
 
-    def _by_name(self, counts: dict[tuple[int, float], int]) -> dict[str, dict[float, int]]:
-        named: dict[str, dict[float, int]] = {}
-        for (j, code), count in counts.items():
-            named.setdefault(self.fields[j], {})[code] = count
-        return named
+    def lone_zeros(self) -> dict[str, int]:
+        """For each guessed field in which 0 lies beyond a clear gap, how often it occurs."""
+        found = self._verdicts.items()
+        return {self.fields[j]: each.n_lone_zeros for j, each in found if each.n_lone_zeros}
+
+    def spans(self) -> dict[str, tuple[float, float]]:
+        """The range of the data in each guessed field that varies."""
+        spans = list(zip(self.extremes.low.tolist(), self.extremes.high.tolist(), strict=True))
+        for j, verdict in self._verdicts.items():
+            spans[j] = verdict.low, verdict.high
+        return {self.fields[j]: spans[j] for j in self.guessed if spans[j][0] < spans[j][1]}
+
+    @lazy
+    def _verdicts(self) -> dict[int, Verdict]:
+        if not (guessed := set(self.guessed)):
+            return {}
+        return {j: v for j, v in verdicts(self.extremes, self.real_zeros).items() if j in guessed}
 
 
 def merge_findings(parts: Sequence[Findings]) -> Findings:
     """The findings of all the blocks behind `parts`."""
-    return replace(
-        parts[0],
-        profile=merge_profiles([part.profile for part in parts]),
-        masked=tuple({pair for part in parts for pair in part.masked}),
-        spared=tuple({pair for part in parts for pair in part.spared}),
-    )
+    if len(parts) == 1:
+        return parts[0]
+    masked: Counter[tuple[int, float]] = Counter()
+    for part in parts:
+        masked.update(part.pairs() if part.masked is None else part.masked)
+    extremes = merge_extremes([part.extremes for part in parts])
+    return replace(parts[0], extremes=extremes, masked=dict(masked))
 
 
 def _numbers(stated: Stated) -> tuple[float, ...]:

@@ -13,7 +13,8 @@ from daskdr.catalog.missing import Codes, Findings
 from daskdr.catalog.schema import ROW_NUMBER, Schema, Variable
 from daskdr.catalog.source import Table
 from daskdr.core.arrays import Array, take_rows
-from daskdr.core.codes import extremes, is_code, profile
+from daskdr.core.codes import is_code
+from daskdr.core.extremes import extremes
 from daskdr.core.lazy import lazy
 
 
@@ -240,11 +241,9 @@ class Values:
         floats, names, codes = self._floats, self.reader.numeric, self.reader.codes
         findings, guessed = None, []
         if self.profiled:
-            seen = profile(floats)
+            findings = Findings.of(floats, names, codes)
+            seen, guessed = findings.extremes, list(findings.pairs())
             low, high, n_nonfinite = seen.low, seen.high, seen.n_nonfinite
-            suspects = {pair for pair in seen.suspects if codes.guesses(names[pair[0]])}
-            guessed = list(suspects & seen.codes().keys())
-            findings = Findings(names, seen, tuple(guessed), tuple(suspects.difference(guessed)))
         else:
             low, high, n_nonfinite = extremes(floats)
         coded: list[tuple[int, Sequence[float]]] = [(j, [code]) for j, code in guessed]

@@ -1,87 +1,170 @@
-"""Which values stand for "missing" in a survey column, decided from a mergeable profile."""
+"""Which values stand for "missing" in a survey column, judged by the column's extremes."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from daskdr.core.arrays import Array, for_kernel
-from daskdr.core.jit import kernel
-from daskdr.core.lazy import lazy
-from daskdr.core.storable import storable
+from daskdr.core.arrays import Array
+from daskdr.core.extremes import MANY_DISTINCT, Extremes
 
-MANY_DISTINCT = 20
-"""A column with fewer distinct values is a flag or a count, and holds no codes."""
-
-_NINES = [
+_NINES = {
     sign * float(f"{'9' * whole}.{'9' * decimals}")
     for sign in (-1, 1)
     for whole in range(1, 13)
     for decimals in range(7)
     if whole + decimals <= 15
-]
-# A stored value, and the code that it spells. float32 holds about seven digits.
-_CODE_OF = {float(np.float32(code)): code for code in _NINES if str(code).count("9") <= 7}
-_CODE_OF |= {code: code for code in [0.0, -1.0, *_NINES]}
-# Those that float32 rounds to a power of ten are left out: 1e9 is no code.
-_LARGE_NINES = np.array([c for c in _NINES if abs(c) >= 99 and np.float32(c) % 10])
+}
+_POWERS = {sign * float(f"1e{power}") for sign in (-1, 1) for power in [*range(2, 39), 99]}
+_LIMITS = {
+    float(limit)
+    for bits in (8, 16, 32, 64)
+    for limit in (-(2 ** (bits - 1)), 1 - 2 ** (bits - 1), 2 ** (bits - 1) - 1, 2**bits - 1)
+} | {sign * float(np.finfo(dtype).max) for sign in (-1, 1) for dtype in ("f4", "f8")}
+# A stored value, and the code that it spells. The null of the VISTA archives is -9.999995e8.
+_SPELT = sorted({*_NINES, *_POWERS, *_LIMITS, -9.999995e8}, key=lambda code: -len(str(code)))
+_CODE_OF = {float(np.float32(code)): code for code in _SPELT if abs(code) < 3.5e38}
+_CODE_OF |= {code: code for code in _SPELT}
+_SPELLINGS = np.array(sorted(_CODE_OF))
+_LARGE_CODES = np.array([code for code in _SPELT if abs(code) >= 99])
+# Nines that float32 can tell from a power of ten are a code at a glance.
+_PLAIN_NINES = {c for c in _NINES if str(c).count("9") <= 7}
 
-_LANES = 512
-
-
-@storable
-@dataclass(frozen=True)
-class Profile:
-    """What decides the codes of each column."""
-
-    low: Array
-    """The least value that cannot be a code; infinite if there is none."""
-    high: Array
-    n_nonfinite: Array
-    distinct: Array
-    """Up to `MANY_DISTINCT` different values per column, padded with NaN."""
-    suspects: dict[tuple[int, float], int]
-    """How often each (column, possible code) occurs beyond `low` or `high`."""
-
-    @lazy
-    def n_distinct(self) -> list[int]:
-        """The number of different values, counted up to `MANY_DISTINCT`."""
-        return list(np.isfinite(self.distinct).sum(axis=1).tolist())
-
-    def codes(self) -> dict[tuple[int, float], int]:
-        """The suspects that a clear gap separates from the rest of their column."""
-        return {
-            (j, code): count
-            for (j, code), count in self._outlying().items()
-            if is_separated(code, self.low[j], self.high[j])
-        }
-
-    def doubtful(self) -> dict[tuple[int, float], int]:
-        """The suspects that are kept as data, though they stand apart."""
-        codes = self.codes()
-        return {
-            (j, code): count
-            for (j, code), count in self._outlying().items()
-            if (j, code) not in codes and _stands_apart(code, count, self.low[j], self.high[j])
-        }
-
-    def _outlying(self) -> dict[tuple[int, float], int]:
-        if not self.suspects:
-            return {}
-        varied = np.equal(self.n_distinct, MANY_DISTINCT) & (self.low < self.high)
-        return {(j, code): n for (j, code), n in sorted(self.suspects.items()) if varied[j]}
+# How far a repeated value must lie from the data to be a code, in spans of the data.
+_FAR = 4
+"""If it is spelt like one."""
+_REMOTE, _REMOTE_FROM_FEW = 50, 200
+"""If not. Continuous data span several times their spread, so 50 is hundreds of spreads."""
+_FEW_ZEROS = 0.2
 
 
-def _stands_apart(code: float, count: int, low: float, high: float) -> bool:
-    piles_up = count >= 10 and not float(low).is_integer()
-    return piles_up or (code == -1 and low >= 0) or max(low - code, code - high) > (high - low) / 50
+@dataclass
+class Verdict:
+    """What the extreme values of one column are."""
+
+    low: float
+    """The data span `low` to `high`, apart from the values named below."""
+    high: float
+    codes: dict[float, int] = field(default_factory=dict)
+    """How often each code occurs."""
+    doubtful: dict[float, int] = field(default_factory=dict)
+    """The values that may be codes, but are kept as data."""
+    n_lone_zeros: int = 0
+    """How often 0 occurs, if it lies beyond a clear gap. It is also a code or doubtful."""
+
+
+def verdicts(seen: Extremes, real_zeros: Sequence[int] = ()) -> dict[int, Verdict]:
+    """The verdict on each column that may hold a code. In `real_zeros`, 0 is never one."""
+    values, counts = seen.values, seen.counts
+    is_varied = counts[:, -1:] > 0
+    spelt = _SPELLINGS.take(np.searchsorted(_SPELLINGS, values), mode="clip") == values
+    steps = np.diff(values / 2)
+    steps[:, MANY_DISTINCT // 2 - 1] *= ~is_varied[:, 0]
+    has_gap = (steps > (seen.high / 8 - seen.low / 8)[:, None]).any(axis=1, keepdims=True)
+    suspects = spelt | (is_varied & ((values == 0) | (values == -1)))
+    suspects |= has_gap & (counts > 1) & (is_varied | (abs(values) > _REMOTE_FROM_FEW))
+    return {
+        j: _Column(seen, j, j not in real_zeros).judged()
+        for j in np.flatnonzero(suspects.any(axis=1)).tolist()
+    }
+
+
+class _Column:
+    """Grows the range of the data from the middle outwards, taking the nearest value first.
+
+    Each value is so judged against those within it, and no outlier beyond it can hide it.
+    """
+
+    def __init__(self, seen: Extremes, j: int, zero_may_be_code: bool) -> None:
+        filled = seen.counts[j] > 0
+        pairs = zip(seen.values[j, filled].tolist(), seen.counts[j, filled].tolist(), strict=True)
+        self.counts: dict[float, int] = dict(pairs)
+        self.n_values = seen.n_rows - int(seen.n_nonfinite[j])
+        self.is_varied = len(self.counts) == MANY_DISTINCT
+        self.zero_may_be_code = zero_may_be_code
+
+    def judged(self) -> Verdict:
+        values = list(self.counts)
+        if self.is_varied:
+            inner = values[MANY_DISTINCT // 2 - 1 : MANY_DISTINCT // 2 + 1]
+        else:
+            inner = [min(values, key=lambda value: (value in _CODE_OF, abs(value)))]
+        self.data, verdict = inner, Verdict(inner[0], inner[-1])
+        waiting = [value for value in values if value not in inner]
+        while waiting:
+            value = min(waiting, key=lambda each: _gap(each, verdict))
+            waiting.remove(value)
+            if verdict.low == verdict.high or not self._is_set_apart(value, verdict):
+                self.data.append(value)
+                verdict.low, verdict.high = min(verdict.low, value), max(verdict.high, value)
+        return verdict
+
+    def _is_set_apart(self, value: float, verdict: Verdict) -> bool:
+        """Whether the value is no part of the data's range. Enters it in the verdict."""
+        count, low, high = self.counts[value], verdict.low, verdict.high
+        if not self._stands_out(value, value < low) or self._is_new_bit(value, low, high):
+            return False
+        code, spans = _CODE_OF.get(value, value + 0.0), _gap(value, verdict) / (high - low)
+        is_small = self.is_varied and code in (0, -1)
+        if is_small or (self.is_varied and code in _PLAIN_NINES):
+            is_code = bool(is_separated(code, low, high))
+            is_doubtful = spans > 1 / 50 or (count >= 10 and not self._is_whole)
+        else:
+            is_code = self._is_far(value, spans, low)
+            is_doubtful = value in _CODE_OF and spans >= _FAR and count > 1
+        if is_small and code == -1 and low >= 0:
+            # Among whole numbers that start at 0, as types do, -1 is just the next one.
+            is_code, is_doubtful = is_code or (count > 1 and (low > 0 or not self._is_whole)), True
+        if is_lone_zero := code == 0 and is_code:
+            verdict.n_lone_zeros, is_doubtful = count, True
+            is_code = self.zero_may_be_code and count <= _FEW_ZEROS * self.n_values
+        if is_code or is_doubtful:
+            found = verdict.codes if is_code else verdict.doubtful
+            found[code] = found.get(code, 0) + count
+        return is_code or is_lone_zero
+
+    def _is_far(self, value: float, spans: float, low: float) -> bool:
+        is_spelt, is_repeated = value in _CODE_OF, self.counts[value] > 1
+        if spans >= (_REMOTE if self.is_varied else _REMOTE_FROM_FEW):
+            return is_spelt or is_repeated
+        if not (is_spelt and is_repeated):
+            return False
+        if self.is_varied or value < 0:
+            return spans >= _FAR or (not self.is_varied and low >= 0)
+        # Among a few round settings, such as exposure times, a power of ten is one more.
+        return spans >= _FAR and _CODE_OF[value] not in _POWERS
+
+    def _stands_out(self, value: float, is_below: bool) -> bool:
+        """Whether whatever lies beyond the value is codes, and outliers fewer than its rows."""
+        beyond = [
+            count
+            for other, count in self.counts.items()
+            if (other < value if is_below else other > value)
+            if other not in _CODE_OF and other not in (0, -1)
+        ]
+        # Among few values, a repeated one beyond shows a second group of real ones.
+        is_in_group = not self.is_varied and value not in _CODE_OF and sum(beyond) > len(beyond)
+        return self.counts[value] > len(beyond) and not is_in_group
+
+    def _is_new_bit(self, value: float, low: float, high: float) -> bool:
+        """Whether the column could be a bit mask, and the value sets just one bit more."""
+        if not (self._is_whole and value.is_integer() and 0 <= low < value < 2**63):
+            return False
+        return (int(value) >> int(high).bit_length()).bit_count() == 1 and value not in _PLAIN_NINES
+
+    @property
+    def _is_whole(self) -> bool:
+        return all(value.is_integer() for value in self.data)
+
+
+def _gap(value: float, verdict: Verdict) -> float:
+    return max(verdict.low - value, value - verdict.high)
 
 
 def is_separated(code: float | Array, low: float, high: float) -> Array:
-    """Whether a clear gap lies between a possible code and data that span `low` to `high`.
+    """Whether a clear gap lies between 0, -1 or nines, and data that span `low` to `high`.
 
     The gap must be a third of that span. Nines also qualify by being twice as far from zero as
     the data on their side, since a long tail on the other side says nothing about them.
@@ -94,122 +177,20 @@ def is_separated(code: float | Array, low: float, high: float) -> Array:
 
 def unmistakable_codes(low: float, high: float) -> list[float]:
     """The values that can only be codes in new rows of a column that spanned `low` to `high`."""
-    return list(_LARGE_NINES[is_separated(_LARGE_NINES, low, high)].tolist())
+    is_remote = np.maximum(low - _LARGE_CODES, _LARGE_CODES - high) >= _REMOTE * (high - low)
+    is_plain = np.isin(_LARGE_CODES, list(_PLAIN_NINES)) & is_separated(_LARGE_CODES, low, high)
+    return list(_LARGE_CODES[is_remote | is_plain].tolist())
 
 
 def is_code(values: Array, codes: Sequence[float]) -> Array:
     """Which values equal one of `codes`, as stored in either precision."""
     found = np.zeros(values.shape, bool)
-    for code in codes:
-        found |= values == code
-        # A float32 column that was widened; but 1e9 is not the code 999999999.
-        single = float(np.float32(code))
-        if values.dtype != np.float32 and single != code and not single.is_integer():
-            found |= values == single
+    with np.errstate(over="ignore"):
+        for code in codes:
+            found |= values == code
+            # A float32 column that was widened; but 1e9 is not the code 999999999.
+            single = float(np.float32(code))
+            is_same = not single.is_integer() or _CODE_OF.get(single) == code
+            if values.dtype != np.float32 and single != code and is_same:
+                found |= values == single
     return found
-
-
-def profile(x: Array) -> Profile:
-    """The profile of a block of float columns."""
-    p = x.shape[1]
-    floor, ceiling = np.full(p, -np.inf), np.full(p, np.inf)
-    low, high, outside = extremes(x, floor, ceiling)
-    n_nonfinite = outside.copy()
-    suspects: dict[tuple[int, float], int] = {}
-    columns = list(range(p))
-    # Peel possible codes off either end until what is left begins and ends with data.
-    while columns := [j for j in columns if low[j] in _CODE_OF or high[j] in _CODE_OF]:
-        peeled = []
-        for j in columns:
-            limit, value = (floor, low[j]) if low[j] in _CODE_OF else (ceiling, high[j])
-            limit[j] = value
-            peeled.append((j, _CODE_OF[value]))
-        before = outside.copy()
-        part = columns if 4 * len(columns) < p else slice(None)
-        low[part], high[part], outside[part] = extremes(x[:, part], floor[part], ceiling[part])
-        for j, code in peeled:
-            suspects[j, code] = suspects.get((j, code), 0) + int(outside[j] - before[j])
-    distinct = np.full((p, MANY_DISTINCT), np.nan)
-    _find_distinct(for_kernel(x), distinct)
-    return Profile(low, high, n_nonfinite, distinct, suspects)
-
-
-def merge_profiles(parts: Sequence[Profile]) -> Profile:
-    """The profile of all the rows behind `parts`."""
-    low = np.min([part.low for part in parts], axis=0)
-    high = np.max([part.high for part in parts], axis=0)
-    distinct = np.sort(np.hstack([part.distinct for part in parts]), axis=1)
-    distinct[:, 1:][distinct[:, 1:] == distinct[:, :-1]] = np.nan
-    counts: Counter[tuple[int, float]] = Counter()
-    for part in parts:
-        counts.update(part.suspects)
-    return Profile(
-        low,
-        high,
-        np.sum([part.n_nonfinite for part in parts], axis=0),
-        np.sort(distinct, axis=1)[:, :MANY_DISTINCT],
-        {(j, code): n for (j, code), n in counts.items() if not low[j] < code < high[j]},
-    )
-
-
-def extremes(
-    x: Array, floor: Array | float = -np.inf, ceiling: Array | float = np.inf
-) -> tuple[Array, Array, Array]:
-    """Each column's range strictly between the limits, and its count of other values."""
-    x = for_kernel(x)
-    n, p = x.shape
-    # Memory is swept in order, in lanes wide enough to vectorise; the lanes are joined after.
-    by_row = x.flags.c_contiguous
-    repeats = max(1, min(n // 16, _LANES // max(p, 1) if by_row else _LANES))
-    lanes = np.empty((4, repeats, p) if by_row else (4, p, repeats), x.dtype)
-    by_column = lanes if by_row else lanes.swapaxes(1, 2)
-    by_column[0], by_column[1], by_column[2], by_column[3] = floor, ceiling, np.inf, -np.inf
-    lines = x.reshape(1, n * p) if by_row else x.T
-    outside = np.zeros(lanes.shape[1:], np.int32)
-    _sweep(lines, lanes.reshape(4, len(lines), -1), outside.reshape(len(lines), -1))
-    return (
-        by_column[2].min(axis=0).astype(float),
-        by_column[3].max(axis=0).astype(float),
-        outside.sum(axis=0 if by_row else 1),
-    )
-
-
-@kernel
-def _sweep(lines: Array, lanes: Array, counts: Array) -> None:
-    width = max(lanes.shape[2], 1)
-    for k in range(len(lines)):
-        floor, ceiling, low, high = lanes[0, k], lanes[1, k], lanes[2, k], lanes[3, k]
-        outside = counts[k]
-        for start in range(0, lines.shape[1], width):
-            values = lines[k, start : start + width]
-            for i in range(len(values)):
-                value, least, greatest = values[i], low[i], high[i]
-                inside = (value > floor[i]) & (value < ceiling[i])
-                low[i] = value if inside & (value < least) else least
-                high[i] = value if inside & (value > greatest) else greatest
-                outside[i] += np.int32(not inside)
-
-
-@kernel
-def _find_distinct(x: Array, distinct: Array) -> None:
-    recent = np.zeros(256)
-    for j in range(x.shape[1]):
-        for slot in range(len(recent)):
-            recent[slot] = np.nan
-        found = 0
-        for i in range(len(x)):
-            value = np.float64(x[i, j])
-            # A small hash table lets a flag column pass without a search per row.
-            bits = np.float64(value).view(np.uint64)
-            slot = int(bits * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(56))
-            if recent[slot] == value or not np.isfinite(value):
-                continue
-            recent[slot] = value
-            known = False
-            for k in range(found):
-                known |= distinct[j, k] == value
-            if not known:
-                distinct[j, found] = value
-                found += 1
-                if found == distinct.shape[1]:
-                    break

@@ -11,7 +11,7 @@ import numpy as np
 from daskdr.catalog.missing import Codes, Findings, merge_findings
 from daskdr.catalog.schema import Variable
 from daskdr.core.arrays import Array
-from daskdr.core.codes import MANY_DISTINCT
+from daskdr.core.extremes import MANY_DISTINCT
 from daskdr.core.storable import storable
 
 _FEW_DISTINCT_ROWS = 1000
@@ -40,10 +40,10 @@ class Census:
 
     def few_distinct_rows(self) -> bool:
         """Whether the used columns allow so few rows that equal values do not mean copies."""
-        used = [self.findings[role].profile for role in ("X", "y") if role in self.findings]
+        used = [self.findings[role].extremes for role in ("X", "y") if role in self.findings]
         n_possible = 1
         for profile in used:
-            for values, count in zip(profile.distinct, profile.n_distinct, strict=True):
+            for values, count in zip(profile.values, (profile.counts > 0).sum(axis=1), strict=True):
                 # Keys see values in float32, in which a column near 1e9 may have only one.
                 seen = len(set(values[:count].clip(-3e38, 3e38).astype(np.float32).tolist()))
                 n_possible *= max(seen, 1)

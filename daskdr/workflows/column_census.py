@@ -13,7 +13,7 @@ from daskdr.catalog.missing import Codes, Findings, merge_findings
 from daskdr.catalog.reader import Values
 from daskdr.catalog.survey import read_blocks
 from daskdr.core.arrays import Array
-from daskdr.core.codes import extremes
+from daskdr.core.extremes import extremes
 from daskdr.core.keys import scramble
 from daskdr.core.sample import Sample, merge_samples
 from daskdr.core.storable import storable
