@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -108,7 +108,7 @@ def ignoring_warnings(category: type[Warning] = Warning, message: str = "") -> I
 
     ignored: Any = InThisJob("Ignored", (Warning,), {})
     warnings.filterwarnings("ignore", message, ignored)
-    filters_then: Any = warnings.filters
+    filters_then = warnings.filters
     handler = None if issubclass(DaskdrWarning, category) else _warning_handler.get()
     try:
         with setting(_ignored, (*_ignored.get(), ignored)), setting(_warning_handler, handler):
@@ -118,7 +118,7 @@ def ignoring_warnings(category: type[Warning] = Warning, message: str = "") -> I
         for filters in (filters_then, warnings.filters):
             for entry in [each for each in tuple(filters) if each[2] is ignored]:
                 with suppress(ValueError):
-                    filters.remove(entry)
+                    cast(list[Any], filters).remove(entry)
 
 
 def listed(names: Iterable[str], most: int = 8) -> str:

@@ -14,8 +14,9 @@ _LEADING_TERMS = 3
 def fit(summary: Mapping[str, Any], output: str) -> str:
     """The formula, the scores, and where the rest is."""
     from daskdr.catalog.locations import without_secrets
+    from daskdr.core.projection import index_names
 
-    indices = [f"index_{k + 1}" for k in range(summary["n_components"])]
+    indices = index_names(summary["n_components"])
     formulas = [f"  {index} = {_formula(summary, k)}" for k, index in enumerate(indices)]
     selected = summary["selected"]
     finding = [

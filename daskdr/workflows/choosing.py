@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from daskdr.catalog.catalog import Catalog
 from daskdr.catalog.schema import ROW_NUMBER, Variable
 from daskdr.catalog.syntax import tokenize
-from daskdr.errors import ColumnError, InputError, listed
+from daskdr.errors import ColumnError, InputError, listed, option
 from daskdr.workflows.lists import split_list
 
 _QUOTED_NAME = r"`(?:[^`]|``)+`"
@@ -32,14 +32,14 @@ def named_column(catalog: Catalog, text: str) -> Catalog:
     return catalog.of([catalog.schema.define(text, text)])
 
 
-def single_column(catalog: Catalog, text: str, option: str) -> Catalog:
+def single_column(catalog: Catalog, text: str, keyword: str) -> Catalog:
     """`named_column`, for an option that takes one value per row."""
-    require_text(option, text)
+    require_text(option(keyword), text)
     column = named_column(catalog, text).scalars()
     if len(column.variables) > 1:
         raise ColumnError(
-            f"{option} takes one value per row, and {text!r} has {len(column.variables)}. "
-            f"Choose one, such as {column.columns[0]}; for a cube, pass --sample-dims."
+            f"{option(keyword)} takes one value per row, and {text!r} has {len(column.variables)}. "
+            f"Choose one, such as {column.columns[0]}; for a cube, pass {option('sample_dims')}."
         )
     return column
 

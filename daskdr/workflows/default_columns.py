@@ -8,7 +8,7 @@ import numpy as np
 from daskdr.catalog.catalog import Catalog
 from daskdr.catalog.schema import Variable
 from daskdr.core.arrays import Array
-from daskdr.errors import ColumnError, listed
+from daskdr.errors import ColumnError, listed, option
 from daskdr.workflows.column_census import ColumnCensus, take_census
 from daskdr.workflows.column_roles import error_columns, is_identifier
 
@@ -58,7 +58,7 @@ def default_columns(
         why = listed(f"{name}: {reason}" for name, reason in left_out.items())
         raise ColumnError(
             f"No column of {catalog.source.label} can serve as a predictor"
-            f"{f' ({why})' if why else ''}. Name some with --features."
+            f"{f' ({why})' if why else ''}. Name some with {option('features')}."
         )
     return ColumnChoice(tuple(features), left_out)
 

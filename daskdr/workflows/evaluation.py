@@ -11,7 +11,7 @@ import numpy as np
 
 from daskdr.catalog.catalog import Catalog
 from daskdr.catalog.schema import Variable
-from daskdr.errors import ColumnError, InputError, listed, warn
+from daskdr.errors import ColumnError, InputError, listed, option, warn
 from daskdr.estimators.options import number
 from daskdr.passes.assessment import assess, class_losses, regression_losses
 from daskdr.passes.mapping import match_target
@@ -76,21 +76,24 @@ def evaluate(
         from ``rows_sampled`` of them.
     """
     if not (isinstance(coverage, float) and 0 < coverage < 1):
-        raise InputError(f"--coverage must lie strictly between 0 and 1, not {coverage!r}.")
+        raise InputError(
+            f"{option('coverage')} must lie strictly between 0 and 1, not {coverage!r}."
+        )
     if outlier_threshold is not None:
-        number("--outlier-threshold", outlier_threshold, 0, closed=False)
+        number(option("outlier_threshold"), outlier_threshold, 0, closed=False)
     fitted = opened_model(model)
     classes = fitted.inputs.classes
     if classes is not None and (relative or median or outlier_threshold):
         raise InputError(
-            "This model predicts classes: it takes no --relative, --median or outliers."
+            f"This model predicts classes: it takes no {option('relative')}, "
+            f"{option('median')} or {option('outlier_threshold')}."
         )
     catalog = opened_catalog(source, rename, **reading)
     features = model_features(fitted, catalog)
     truth = _truth(fitted, catalog, features, target)
     row_weights, row_groups = (
-        None if text is None else truth.of(single_column(catalog, text, option).variables)
-        for text, option in ((weights, "--weights"), (groups, "--groups"))
+        None if text is None else truth.of(single_column(catalog, text, name).variables)
+        for text, name in ((weights, "weights"), (groups, "groups"))
     )
     features = replace(features, codes=truth.codes)
     rows = open_rows(features, truth, row_weights, row_groups, categorical=classes is not None)
@@ -109,7 +112,7 @@ def evaluate(
     size = sample_size(rows.n_features, _MOST_SAMPLED)
     assessment = assess(rows, [predictor], losses, size, "Scoring")
     if not np.isfinite(assessment.means).all():
-        cause = "is -1, and --relative divides by 1 + y" if relative else "is too large"
+        cause = f"is -1, and {option('relative')} divides by 1 + y" if relative else "is too large"
         raise InputError(f"The errors are infinite: some {truth.columns[0]} {cause}.")
     observed = Observed.of_sample(fitted, assessment.sample, rows.classes)
     sampled = sampled_scores(
@@ -134,11 +137,11 @@ def _truth(model: FittedModel, catalog: Catalog, features: Catalog, target: str 
     """The true values, in the model's unit, under the codes of its features and its target."""
     originals = model.inputs.targets[:1]
     if target is not None:
-        found: Sequence[Variable] = single_column(catalog, target, "--target").variables
+        found: Sequence[Variable] = single_column(catalog, target, "target").variables
     else:
         try:
             found = catalog.schema.rebind(originals)
         except ColumnError as error:
-            raise ColumnError(f"{error} Name the true values with --target.") from None
+            raise ColumnError(f"{error} Name the true values with {option('target')}.") from None
     truth: Catalog = match_target(features.of(found), model.inputs)
     return truth

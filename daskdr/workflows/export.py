@@ -9,7 +9,7 @@ from daskdr.catalog.source import Column, Table
 from daskdr.catalog.writing import check_table_output, write_table
 from daskdr.core.arrays import Array
 from daskdr.engine.blocks import Blocks
-from daskdr.errors import InputError
+from daskdr.errors import InputError, option
 from daskdr.passes.model import FittedModel
 from daskdr.report.wording import class_names
 from daskdr.workflows.prediction import Prediction
@@ -40,7 +40,7 @@ def export_link(model: GivenModel, output: PathLike, *, overwrite: bool = False)
     if (count := len(fitted.index_names)) not in _NODES:
         raise InputError(
             f"Only a link of one or two indices can be tabulated, and this one has {count}. "
-            "Fit again with --components 2."
+            f"Fit again with {option('components', 2)}."
         )
     indices = fitted.link.typical_rows().indices
     axes = [_nodes(index, _NODES[count]) for index in indices.T]

@@ -8,12 +8,12 @@ from typing import Any, cast
 from sklearn.utils import get_tags
 
 import daskdr
-from daskdr.errors import InputError, listed, warn
+from daskdr.errors import InputError, listed, option, warn
 from daskdr.estimators.base import checked
 from daskdr.estimators.index_model import IndexPredictor
 from daskdr.estimators.reduction.methods import METHODS
 from daskdr.passes.rows import Rows
-from daskdr.workflows.options import FitOptions, flag
+from daskdr.workflows.options import FitOptions
 
 _CSS_OPTIONS = {
     "subset_size": "subset_size",
@@ -26,16 +26,19 @@ _LINK_OPTIONS = ("kernel", "degree", "bandwidth")
 def chosen_method(options: FitOptions) -> str:
     """The method that the options ask for, or imply."""
     of_pipeline = options.given("slices", "errors", *_CSS_OPTIONS, *_LINK_OPTIONS)
-    of_pipeline += [f"--select {options.select}"] if options.select in ("css", "lasso") else []
-    of_pipeline += ["second --target"] if len(options.targets) > 1 else []
+    of_pipeline += [option("select", options.select)] if options.select in ("css", "lasso") else []
+    of_pipeline += [f"second {option('target')}"] if len(options.targets) > 1 else []
     method = _known_method(options.method or ("sir" if of_pipeline else "auto"))
     if method == "auto" and of_pipeline:
         raise InputError(
-            f"--method auto makes its own choices, so it takes no {of_pipeline[0]}. "
-            "Leave that out, or use --method sir."
+            f"{option('method', 'auto')} makes its own choices, so it takes no {of_pipeline[0]}. "
+            f"Leave that out, or use {option('method', 'sir')}."
         )
     if options.select in ("lasso", "none") and (unused := options.given(*_CSS_OPTIONS)):
-        raise InputError(f"{unused[0]} belongs to --select css, not to --select {options.select}.")
+        raise InputError(
+            f"{unused[0]} belongs to {option('select', 'css')}, "
+            f"not to {option('select', options.select)}."
+        )
     return method
 
 
@@ -49,14 +52,17 @@ def announced_method(options: FitOptions, rows: Rows) -> str:
     chosen = chosen_method(options)
     method = method_for_rows(chosen, rows)
     if options.method is None and method != "auto":
-        warn("Using --method sir, since some of the options apply only to the paper's pipeline.")
+        warn(
+            f"Using {option('method', 'sir')}, since some of the options apply only to "
+            "the paper's pipeline."
+        )
     if len(options.targets) > 1:
         first = options.targets[0]
         warn(f"The indices serve {listed(options.targets)} together. The link predicts {first}.")
     if method != chosen:
         warn(
             f"With {rows.n_features:,} columns and only {rows.census.n_train:,} training rows, "
-            f"SIR needs regularisation: using --method {method}."
+            f"SIR needs regularisation: using {option('method', method)}."
         )
     return method
 
@@ -89,7 +95,9 @@ def _known_method(typed: str) -> str:
     spellings = {_plain(text): name for text, name in (classes | {n: n for n in known}).items()}
     if _plain(typed) not in spellings:
         near = "".join(f"Did you mean {n!r}? " for n in difflib.get_close_matches(typed, known, 1))
-        raise InputError(f"There is no --method {typed!r}. {near}There are: {', '.join(known)}.")
+        raise InputError(
+            f"There is no {option('method')} {typed!r}. {near}There are: {', '.join(known)}."
+        )
     return spellings[_plain(typed)]
 
 
@@ -101,17 +109,20 @@ def _reducer(options: FitOptions, method: str) -> Any:
     reducer = daskdr.RefinedIndices() if method == "refined" else METHODS[method]()
     if len(options.targets) > 1 and not get_tags(reducer).target_tags.multi_output:
         able = [name for name, new in METHODS.items() if get_tags(new()).target_tags.multi_output]
-        raise InputError(f"--method {method} takes one --target. For several: {', '.join(able)}.")
+        raise InputError(
+            f"{option('method', method)} takes one {option('target')}. "
+            f"For several: {', '.join(able)}."
+        )
     accepted = reducer.get_params()
     settings = {"random_state": options.seed} if "random_state" in accepted else {}
-    for option, parameter in [
+    for keyword, parameter in [
         ("components", "n_components"),
         ("slices", "n_slices"),
         ("errors", "errors"),
     ]:
-        if (value := getattr(options, option)) is not None:
+        if (value := getattr(options, keyword)) is not None:
             if parameter not in accepted:
-                raise InputError(f"--method {method} takes no {flag(option)}.")
+                raise InputError(f"{option('method', method)} takes no {option(keyword)}.")
             settings[parameter] = value
     return _configure(reducer, method, settings, options)
 
@@ -120,7 +131,7 @@ def _configure(estimator: Any, method: str, settings: dict[str, Any], options: F
     accepted = estimator.get_params()
     if unknown := [name for name in options.set or () if name not in accepted]:
         raise InputError(
-            f"--method {method} has no parameter {unknown[0]!r} to --set. "
+            f"{option('method', method)} has no parameter {unknown[0]!r} to {option('set')}. "
             f"It has {', '.join(accepted)}."
         )
     return estimator.set_params(**_stated(settings) | dict(options.set or {}))

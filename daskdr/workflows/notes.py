@@ -10,7 +10,7 @@ import numpy as np
 from daskdr.catalog.expression import Expression
 from daskdr.core.arrays import Array
 from daskdr.engine.progress import prefixing
-from daskdr.errors import InputError, ReadError, diverting_warnings, listed, warn
+from daskdr.errors import InputError, ReadError, diverting_warnings, listed, option, warn
 from daskdr.passes.overview import Overview
 from daskdr.passes.rows import Rows
 from daskdr.report.wording import counted
@@ -81,7 +81,7 @@ def _note_doubts(doubts: dict[str, dict[float, int]]) -> None:
     if found:
         warn(
             f"Kept as data, though they may stand for missing values: {listed(found)}. "
-            "If they do, pass --missing COLUMN=VALUE."
+            f"If they do, pass {option('missing', {'COLUMN': -99})}."
         )
 
 
@@ -112,5 +112,5 @@ def _note_echoes(target: str, features: Sequence[str], covariance: Array) -> Non
     if close:
         warn(
             f"The target {target} all but equals {listed(close, 5)}. "
-            "Use --exclude on any that is computed from the target."
+            f"Use {option('exclude')} on any that is computed from the target."
         )

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from daskdr.catalog.containers import is_instance
-from daskdr.errors import InputError
+from daskdr.errors import InputError, flag, option
 from daskdr.estimators.options import number, whole_number
 from daskdr.workflows.choosing import require_text
 from daskdr.workflows.lists import split_list
@@ -95,18 +95,22 @@ class FitOptions:
             if (value := getattr(self, name)) is not None:
                 is_list = name in ("target", *_LISTS) and isinstance(value, list | tuple)
                 for item in value if is_list else [value]:
-                    require_text(name, item)
+                    require_text(option(name), item)
         if not isinstance(self.set, Mapping | None):
             raise InputError(f"set must map parameters to their values, not {self.set!r}.")
         if not self.target:
-            raise InputError("--target is empty: name the column to predict.")
+            raise InputError(f"{option('target')} is empty: name the column to predict.")
         if self.test_where is not None and self.test_fraction is not None:
-            raise InputError("Give only one of --test-fraction and --test-where.")
-        if number("--test-fraction", self.held_out_share, 0, 1) == 1:
-            raise InputError("--test-fraction 1 leaves no rows to fit: give a smaller share.")
+            raise InputError(
+                f"Give only one of {option('test_fraction')} and {option('test_where')}."
+            )
+        if number(option("test_fraction"), self.held_out_share, 0, 1) == 1:
+            raise InputError(
+                f"{option('test_fraction', 1)} leaves no rows to fit: give a smaller share."
+            )
         if self.select not in (None, "css", "lasso", "none"):
-            raise InputError(f"--select must be css, lasso or none, not {self.select!r}.")
-        whole_number("--seed", self.seed, 0)
+            raise InputError(f"{option('select')} must be css, lasso or none, not {self.select!r}.")
+        whole_number(option("seed"), self.seed, 0)
 
     @classmethod
     def of(cls, **given: Any) -> FitOptions:
@@ -130,8 +134,8 @@ class FitOptions:
         return self.test_fraction
 
     def given(self, *names: str) -> list[str]:
-        """Those of the named options that were given, as the command line spells them."""
-        return [flag(name) for name in names if getattr(self, name) is not None]
+        """Those of the named options that were given, as the caller spells them."""
+        return [option(name) for name in names if getattr(self, name) is not None]
 
     def command(self, catalog: Sequence[str], output: str) -> str:
         """The shell command that makes this fit."""
@@ -139,12 +143,7 @@ class FitOptions:
         for field in fields(self):
             if (value := getattr(self, field.name)) != field.default:
                 lines += [shlex.join(words) for words in _arguments(field.name, value)]
-        return " \\\n  ".join([*lines, shlex.join(["--output", output])])
-
-
-def flag(name: str) -> str:
-    """An option's name on the command line."""
-    return "--" + name.replace("_", "-")
+        return " \\\n  ".join([*lines, shlex.join([flag("output"), output])])
 
 
 def _plain(name: str, value: Any) -> Any:
@@ -155,7 +154,7 @@ def _plain(name: str, value: Any) -> Any:
 
 def _arguments(name: str, value: Any) -> Iterator[list[str]]:
     if name == "classify":
-        yield ["--classify" if value else "--regress"]
+        yield [flag("classify" if value else "regress")]
     elif isinstance(value, Mapping):
         for key, item in value.items():
             yield [flag(name), _text(item) if key is None else f"{key}={_text(item)}"]

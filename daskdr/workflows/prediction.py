@@ -14,7 +14,7 @@ from daskdr.catalog.locations import Location, PathLike
 from daskdr.catalog.source import Column
 from daskdr.catalog.writing import check_table_output, write_table
 from daskdr.core.projection import MAX_IMPUTED_COLUMNS
-from daskdr.errors import InputError, warn
+from daskdr.errors import InputError, option, warn
 from daskdr.estimators.predictors import checked_levels
 from daskdr.passes.model import FittedModel
 from daskdr.passes.prediction import PredictionTable, Result, with_likeliest
@@ -103,7 +103,7 @@ def predict(
     if n_missing:
         warn(
             f"{n_missing:,} of {sum(lengths):,} rows lack a predictor, so they have no prediction. "
-            "To fill in the gaps, pass --impute."
+            f"To fill in the gaps, pass {option('impute', True)}."
         )
     names = tuple(column.name for column in columns)
     return Prediction(str(Location.of(output)), sum(lengths), names, n_missing)
@@ -123,7 +123,7 @@ def _table(
     results.append(Result(_floats(model.index_names), model.indices))
     if np.size(quantiles):
         if classes is not None:
-            raise InputError("This model predicts classes, so it has no --quantiles.")
+            raise InputError(f"This model predicts classes, so it has no {option('quantiles')}.")
         levels = np.unique(checked_levels(quantiles))
         names = [f"quantile_{level!r}" for level in levels.tolist()]
         results.append(Result(_floats(names, unit), partial(model.quantiles, levels=levels)))

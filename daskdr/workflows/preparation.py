@@ -9,7 +9,7 @@ import numpy as np
 from daskdr.catalog.catalog import Catalog
 from daskdr.catalog.schema import Variable
 from daskdr.engine.progress import announce
-from daskdr.errors import ColumnError, InputError, ignoring_warnings, listed, warn
+from daskdr.errors import ColumnError, InputError, ignoring_warnings, listed, option, warn
 from daskdr.passes.opening import open_rows
 from daskdr.passes.overview import Overview, overview
 from daskdr.passes.rows import Rows
@@ -40,19 +40,21 @@ class Prepared:
 def prepare(catalog: Catalog, options: FitOptions) -> Prepared:
     """Choose the columns, and read the rows once to check them and hold some out."""
     targets = catalog.of(
-        single_column(catalog, text, "--target").variables[0] for text in options.targets
+        single_column(catalog, text, "target").variables[0] for text in options.targets
     )
     several = len(options.targets) > 1
     if several and options.classify:
-        raise InputError("--classify takes one --target.")
-    weights = single_column(catalog, options.weights, "--weights") if options.weights else None
-    groups = single_column(catalog, options.groups, "--groups") if options.groups else None
+        raise InputError(f"{option('classify')} takes one {option('target')}.")
+    weights = single_column(catalog, options.weights, "weights") if options.weights else None
+    groups = single_column(catalog, options.groups, "groups") if options.groups else None
     test = None
     if options.test_where is not None:
-        test = catalog.of([Variable("--test-where", catalog.schema.condition(options.test_where))])
+        test = catalog.of(
+            [Variable(option("test_where"), catalog.schema.condition(options.test_where))]
+        )
     errors = {}
     for pair in (options.errors or {}).items():
-        noisy, error = (single_column(catalog, text, "--errors") for text in pair)
+        noisy, error = (single_column(catalog, text, "errors") for text in pair)
         errors[noisy.columns[0]] = error
     others = [each for each in (weights, groups, *errors.values()) if each]
     features, left_out = _features(catalog, options, targets.columns, others)
@@ -101,7 +103,10 @@ def _features(
         features, left_out = _named_features(catalog, options, targets, excluded, reserved)
     if left_out:
         parts = [f"{columns} ({reason})" for reason, columns in left_out_rows(left_out, 8)]
-        warn(f"Not used as predictors: {'; '.join(parts)}. Choose your own with --features.")
+        warn(
+            f"Not used as predictors: {'; '.join(parts)}. "
+            f"Choose your own with {option('features')}."
+        )
     return features.scalars(), left_out
 
 
@@ -118,7 +123,7 @@ def _named_features(
     exact = [item for item in items if not is_wildcard(catalog, item)]
     named = set(chosen_columns(catalog, exact).scalars().columns if exact else ())
     for target in named.intersection(targets).difference(excluded):
-        raise ColumnError(f"{target!r} is the target, so it cannot be among the --features.")
+        raise ColumnError(f"{target!r} is the target, so it cannot be in {option('features')}.")
     left_out = {
         each.name: "text"
         for each in chosen.variables
@@ -127,7 +132,8 @@ def _named_features(
     unwanted = {*targets, *excluded, *left_out, *(set(reserved) - named)}
     if not (kept := [each for each in chosen.variables if each.name not in unwanted]):
         raise ColumnError(
-            "No predictor is left: --features names only the target, text or --exclude."
+            f"No predictor is left: {option('features')} names only the target, text or "
+            f"{option('exclude')}."
         )
     return chosen.of(kept), left_out
 
@@ -135,7 +141,9 @@ def _named_features(
 def _check(rows: Rows, seen: Overview, options: FitOptions) -> None:
     census, name = rows.census, rows.targets[0].name
     if options.test_where is not None and census.n_test == 0:
-        raise InputError(f"--test-where {options.test_where!r} holds out none of the usable rows.")
+        raise InputError(
+            f"{option('test_where', options.test_where)} holds out none of the usable rows."
+        )
     if census.n_train < _FEWEST_ROWS:
         raise InputError(
             f"Too few rows: {census.n_train} left for training, and a fit needs {_FEWEST_ROWS}."

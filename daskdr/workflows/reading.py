@@ -14,7 +14,7 @@ from daskdr.catalog.syntax import quote
 from daskdr.engine.cluster import check_workers
 from daskdr.engine.progress import announce
 from daskdr.engine.scheduling import active_client
-from daskdr.errors import ColumnError, InputError
+from daskdr.errors import ColumnError, InputError, option
 from daskdr.estimators.index_model import IndexPredictor
 from daskdr.estimators.predictors import Predictor
 from daskdr.estimators.saving import load
@@ -74,9 +74,9 @@ def model_features(model: FittedModel, catalog: Catalog) -> Catalog:
         return match_features(catalog, model.inputs, model.used)
     except ColumnError as error:
         dims = model.inputs.sample_dims or ()
-        remedy = "If it has another name, pass --rename OLD=NEW."
+        remedy = f"If it has another name, pass {option('rename', {'OLD': 'NEW'})}."
         if len(dims) > 1 and catalog.source.layout is None:
-            remedy = f"If this is a cube, pass --sample-dims {','.join(dims)}."
+            remedy = f"If this is a cube, pass {option('sample_dims', list(dims))}."
         raise ColumnError(f"{error} {remedy}") from None
 
 
@@ -85,7 +85,7 @@ def _renamed(catalog: Catalog, rename: Mapping[str, str]) -> Catalog:
     if not isinstance(rename, Mapping):
         raise InputError(f"rename must map old names to new ones, not {rename!r}.")
     if len(set(rename.values())) < len(rename):
-        raise InputError("--rename gives two columns the same name.")
+        raise InputError(f"{option('rename')} gives two columns the same name.")
     renamed = {new: catalog.schema.define(new, quote(old)) for old, new in rename.items()}
     schema = catalog.schema.extended({})
     schema.variables = {**schema.variables, **renamed}

@@ -11,7 +11,7 @@ from daskdr.catalog.locations import PathLike
 from daskdr.catalog.source import Column, RangeSource, Table
 from daskdr.catalog.writing import check_table_output, write_table
 from daskdr.core.arrays import Array
-from daskdr.errors import InputError
+from daskdr.errors import InputError, option
 from daskdr.estimators.options import number, whole_number
 from daskdr.passes.opening import MAX_FEATURES
 
@@ -72,10 +72,10 @@ def simulate(
         raise InputError(f"The output must be a path, not {output!r}. For a size, pass rows=.")
     rows = int(rows) if isinstance(rows, float) and rows.is_integer() else rows
     source = SimulatedSurvey(
-        whole_number("--rows", rows, 1, _MOST_ROWS),
-        whole_number("--columns", columns, len(_ACTIVE), MAX_FEATURES),
-        number("--missing-fraction", missing_fraction, 0, 1),
-        whole_number("--seed", seed, 0),
+        whole_number(option("rows"), rows, 1, _MOST_ROWS),
+        whole_number(option("columns"), columns, len(_ACTIVE), MAX_FEATURES),
+        number(option("missing_fraction"), missing_fraction, 0, 1),
+        whole_number(option("seed"), seed, 0),
     )
     if output is None:
         return open_catalog(source)

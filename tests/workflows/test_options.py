@@ -18,8 +18,8 @@ TABLE = galaxies(200)
         ({"features": [0, 1]}, "features is given by name"),
         ({"method": daskdr.SIR()}, "method is given by name"),
         ({"set": "alpha=1"}, "set must map"),
-        ({"seed": None}, "--seed"),
-        ({"test_fraction": "20%"}, "--test-fraction"),
+        ({"seed": None}, "`seed`"),
+        ({"test_fraction": "20%"}, "`test_fraction`"),
     ],
 )
 def test_a_mistaken_option_is_named(options, cause):

@@ -8,7 +8,7 @@ from typing import Any
 
 from daskdr.catalog.containers.arrays import from_columns
 from daskdr.catalog.source import Layout, Source
-from daskdr.errors import InputError
+from daskdr.errors import InputError, option
 
 
 def from_xarray(data: Any, role: str, sample_dims: tuple[str, ...] | None) -> Source:
@@ -39,7 +39,9 @@ def from_xarray(data: Any, role: str, sample_dims: tuple[str, ...] | None) -> So
         }
     if not columns:
         reasons = "; ".join(f"{name}: {why}" for name, why in left_out.items())
-        raise InputError(f"There are no columns in {label} ({reasons}). Set `sample_dims`.")
+        raise InputError(
+            f"There are no columns in {label} ({reasons}). Set {option('sample_dims')}."
+        )
     own = tuple(columns)
     for name, variable in coords.items():
         if variable.ndim == len(dims) and str(name) not in columns:
@@ -59,7 +61,7 @@ def _usual_sample_dims(arrays: list[Any], label: str) -> tuple[str, ...]:
         dims = max((array.dims for array in arrays), key=len)
         raise InputError(
             f"{label} has dimensions {dims}. Say which of them count as rows, as in "
-            f"open_catalog(data, sample_dims={dims[:-1]})."
+            f"{option('sample_dims', dims[:-1])}."
         )
     firsts = Counter(array.dims[0] for array in arrays if array.ndim)
     sizes = {array.dims[0]: array.shape[0] for array in arrays if array.ndim}

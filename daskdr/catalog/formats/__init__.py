@@ -13,7 +13,7 @@ from daskdr.catalog.locations import Location, PathLike
 from daskdr.catalog.source import RangeSource, Source
 from daskdr.engine.blocks import Blocks
 from daskdr.engine.verbs import collect
-from daskdr.errors import ReadError
+from daskdr.errors import ReadError, option
 
 _ZARR_DOCUMENTS = ("zarr.json", ".zgroup", ".zarray")
 _MANY_FILES = 4
@@ -78,7 +78,9 @@ def _open_cube(
     elif len(found) == 1 and not found[0].is_folder() and (file := detect(found[0]))[0] == "hdf5":
         dataset = cubes.open_netcdf(file[1], table, sample_dims[0])
     else:
-        raise ReadError(f"sample_dims needs one zarr store or NetCDF-4 file, not {label}.")
+        raise ReadError(
+            f"{option('sample_dims')} needs one zarr store or NetCDF-4 file, not {label}."
+        )
     source = from_xarray(dataset, label, sample_dims)
     source.label = label
     return source
@@ -143,7 +145,9 @@ def _open_file(location: Location, table: str | int | None, n_parts: int) -> Ran
 
         return read_votable(file, table)
     if table is not None:
-        raise ReadError(f"{location} holds a single table, so --table {table} does not apply.")
+        raise ReadError(
+            f"{location} holds a single table, so {option('table', table)} does not apply."
+        )
     if kind == "parquet":
         from daskdr.catalog.formats.parquet import ParquetSource
 

@@ -13,7 +13,7 @@ from daskdr.catalog.formats.encoding import Encoding, as_text, plain_text
 from daskdr.catalog.locations import Location
 from daskdr.catalog.source import Column, RangeSource, Table
 from daskdr.core.arrays import Array
-from daskdr.errors import ReadError, warn
+from daskdr.errors import ReadError, option, warn
 
 _AxisKey: TypeAlias = tuple[str | None, int]
 
@@ -97,7 +97,9 @@ class ArrayGroupSource(RangeSource):
     ) -> Column:
         name = field or header.name
         if name in self._origins:
-            raise ReadError(f"{self.label} has two columns {name!r}. Choose a table with --table.")
+            raise ReadError(
+                f"{self.label} has two columns {name!r}. Choose a table with {option('table')}."
+            )
         attrs = {} if field else header.attrs
         stored = header.dtype[field] if field else header.dtype
         encoding = _encoding(attrs, stored.base)

@@ -13,7 +13,7 @@ from daskdr.catalog.locations import Location
 from daskdr.core.arrays import Array
 from daskdr.engine.graphs import task_name
 from daskdr.engine.scheduling import block_bytes
-from daskdr.errors import ReadError
+from daskdr.errors import ReadError, option
 
 _NO_DATES: dict[str, Any] = {"decode_times": False, "decode_timedelta": False}
 
@@ -29,7 +29,9 @@ def open_zarr(location: Location, table: str | int | None) -> xr.Dataset:
             values = _lazy(read, header.shape, header.chunks, header.dtype)
             variables[header.name] = header.dims, values, header.attrs
     if not variables:
-        raise ReadError(f"The arrays of {label} have no dimension names for sample_dims to pick.")
+        raise ReadError(
+            f"The arrays of {label} have no dimension names for {option('sample_dims')} to pick."
+        )
     return location.attempt(lambda: xr.decode_cf(xr.Dataset(variables), **_NO_DATES))
 
 

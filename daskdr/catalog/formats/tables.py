@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from daskdr.errors import ReadError, listed
+from daskdr.errors import ReadError, listed, option
 
 MAX_COLUMNS = 100_000
 
@@ -16,7 +16,9 @@ def choose_table(names: Sequence[str], table: str | int | None, file: object) ->
     if table is None:
         if len(names) == 1:
             return names[0]
-        raise ReadError(f"{file} holds {len(names)} tables: {listing}. Choose one with --table.")
+        raise ReadError(
+            f"{file} holds {len(names)} tables: {listing}. Choose one with {option('table')}."
+        )
     wanted = str(table).strip("/")
     matches = [name for name in names if name == wanted] or [
         name for name in names if name.casefold() == wanted.casefold()

@@ -17,7 +17,7 @@ from daskdr.core.reduction.spectrum import Spectrum, largest_root, oriented, sol
 from daskdr.core.reduction.whitening import Whitening, varying, whiten
 from daskdr.errors import InputError, listed, warn
 from daskdr.estimators.base import Estimator
-from daskdr.estimators.options import whole_number
+from daskdr.estimators.options import parameter_name, whole_number
 from daskdr.passes.moments import read_summary
 from daskdr.passes.needs import Needs
 from daskdr.passes.rows import Rows
@@ -169,10 +169,11 @@ class Reducer(TransformerMixin, Estimator):
             )
         if isinstance(self.n_components, str) or self.n_components <= most:
             return
+        name = parameter_name("n_components")
         raise InputError(
-            f"n_components={self.n_components} is more than the {most:.0f} that "
+            f"{name}={self.n_components} is more than the {most:.0f} that "
             f"{type(self).__name__} can give here: the limit is set by the independent columns, "
-            "and by the slices, classes or terms of the target. Lower n_components."
+            f"and by the slices, classes or terms of the target. Lower {name}."
         )
 
     def _require_rows(self, n_rows: int | None, n_features: int) -> None:

@@ -1,4 +1,4 @@
-"""Every reducer, under the name that `daskdr fit --method` gives it."""
+"""Every reducer, under the name that the option `method` of a fit gives it."""
 
 from collections.abc import Callable
 from functools import partial

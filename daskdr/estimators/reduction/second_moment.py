@@ -13,7 +13,7 @@ from daskdr.core.reduction.spectrum import LEAST_SHARE, Spectrum, largest_root, 
 from daskdr.core.reduction.whitening import Whitening
 from daskdr.core.storable import storable
 from daskdr.errors import InputError
-from daskdr.estimators.options import number, one_of
+from daskdr.estimators.options import number, one_of, parameter_name
 from daskdr.estimators.reduction.base import Reducer
 from daskdr.estimators.reduction.sliced import SlicedReducer
 from daskdr.passes.moments import IDENTITY
@@ -63,7 +63,8 @@ class SliceCovariancesReducer(SlicedReducer):
                 )
                 raise InputError(
                     f"The {len(each)} slices are too small for a covariance of {p} feature(s): "
-                    f"{size}. Lower n_slices, or use a first-moment method such as SIR."
+                    f"{size}. Lower {parameter_name('n_slices')}, or use a first-moment method "
+                    "such as SIR."
                 )
         return weights
 

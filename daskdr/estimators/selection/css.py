@@ -16,7 +16,7 @@ from daskdr.core.selection.sufficient import sufficient_columns
 from daskdr.core.storable import storable
 from daskdr.engine.verbs import fan_out
 from daskdr.errors import InputError
-from daskdr.estimators.options import number, whole_number
+from daskdr.estimators.options import number, parameter_name, whole_number
 from daskdr.estimators.selection.base import Selector
 from daskdr.passes.opening import as_seed
 from daskdr.passes.summary import Summary
@@ -143,8 +143,8 @@ class CSS(Selector):
             size = max(p // 2, min(2, p - 1), n_components)
         elif not n_components <= size < p:
             raise InputError(
-                f"subset_size must be below the {p} columns and at least the {n_components} "
-                f"component(s), not {size}."
+                f"{parameter_name('subset_size')} must be below the {p} columns and at least the "
+                f"{n_components} component(s), not {size}."
             )
         if math.comb(p, size) <= self.n_submodels:
             return np.array(list(combinations(range(p), size)), np.int32)
