@@ -1,6 +1,5 @@
 """FITS tables. astropy reads the headers; the rows are fixed-size records."""
 
-import warnings
 from collections.abc import Sequence
 from math import prod
 from typing import Any
@@ -15,7 +14,7 @@ from daskdr.catalog.formats.tables import check_names, choose_numbered
 from daskdr.catalog.locations import Location
 from daskdr.catalog.source import Column, RangeSource, Table
 from daskdr.core.arrays import Array
-from daskdr.errors import ReadError
+from daskdr.errors import ReadError, ignoring_warnings
 
 _UNREADABLE = dict.fromkeys("PQ", "its length varies by row") | dict.fromkeys("CM", "it is complex")
 _GREATEST = {"B": 2**8 - 1, "I": 2**15 - 1, "J": 2**31 - 1, "K": 2**63 - 1}
@@ -36,9 +35,8 @@ def open_fits(location: Location, table: str | int | None) -> RangeSource:
                 return read_whole(location, "fits", hdu=number)
             return FitsSource(location, hdus[number], number)
 
-    with warnings.catch_warnings():
+    with ignoring_warnings():
         # Archives' headers often bend the standard in ways that do not touch the rows.
-        warnings.simplefilter("ignore")
         return location.attempt(open_table)
 
 

@@ -1,7 +1,6 @@
 """Formats that astropy can only read whole: IPAC, VOTable, MRT and FITS ASCII tables."""
 
 import re
-import warnings
 from collections.abc import Callable, Sequence
 from typing import IO, Any
 
@@ -9,7 +8,7 @@ from daskdr.catalog.containers.arrays import from_astropy
 from daskdr.catalog.formats.tables import check_names, choose_numbered
 from daskdr.catalog.locations import Location
 from daskdr.catalog.source import RangeSource, Table
-from daskdr.errors import ReadError
+from daskdr.errors import ReadError, ignoring_warnings
 
 MAX_BYTES = 2**30
 
@@ -29,9 +28,8 @@ class WholeSource(RangeSource):
             )
 
         def load() -> Any:
-            with location.open() as file, warnings.catch_warnings():
+            with location.open() as file, ignoring_warnings():
                 # Archives' metadata often bends the standard in ways that do not touch the rows.
-                warnings.simplefilter("ignore")
                 return parse(file)
 
         table = location.attempt(load)

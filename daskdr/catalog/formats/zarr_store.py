@@ -1,7 +1,6 @@
 """zarr stores, formats 2 and 3."""
 
 import base64
-import warnings
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from daskdr.catalog.formats.zarr_chunks import ChunkReader, zarr_store
 from daskdr.catalog.locations import Location, natural_order
 from daskdr.catalog.writing.ownership import listed_columns
 from daskdr.core.arrays import Array
-from daskdr.errors import ReadError
+from daskdr.errors import ReadError, ignoring_warnings
 
 
 class ZarrSource(ArrayGroupSource):
@@ -31,9 +30,8 @@ def open_arrays(
     location: Location, table: str | int | None
 ) -> tuple[str, list[ArrayHeader], dict[str, ChunkReader]]:
     """The label of the chosen group, and the header and the reader of each of its arrays."""
-    with warnings.catch_warnings():
+    with ignoring_warnings():
         # zarr warns of every stray file and of data types that its format has yet to specify.
-        warnings.simplefilter("ignore")
         node, arrays = location.attempt(lambda: _find_arrays(location, table))
     listed = listed_columns(node.attrs)
     if _is_rewritten(node, [arrays[name] for name in listed if name in arrays]):

@@ -7,7 +7,6 @@ with a neighbour, and a second round of tasks writes those chunks.
 import json
 import os
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -38,6 +37,7 @@ from daskdr.catalog.writing.ownership import COLUMNS, COORDINATES
 from daskdr.catalog.writing.staging import created
 from daskdr.core.arrays import Array
 from daskdr.engine.scheduling import block_bytes
+from daskdr.errors import ignoring_warnings
 
 _MOST_CHUNK_ROWS = 2**20
 _LEVEL = 1
@@ -190,8 +190,7 @@ def _documents(plan: _Plan, masked: set[str]) -> dict[str, Any]:
             dimension_names=(*dims, f"{key}_element")[: len(dims) + len(widths)],
             attributes=attributes,
         )
-    with warnings.catch_warnings():
+    with ignoring_warnings():
         # Consolidated metadata is not yet in format 3's specification, but xarray looks for it.
-        warnings.simplefilter("ignore")
         zarr.consolidate_metadata(documents)
     return documents
