@@ -78,7 +78,7 @@ def test_the_library_never_swaps_the_warning_filters():
         ({"test_fraction": 2}, "`test_fraction` must be", "--test-fraction must be"),
         ({"method": "auto", "slices": 5}, "use method='sir'.", "use --method sir."),
         ({"slices": 1}, "n_slices must be", "--slices must be"),
-        ({"features": ["--seed"]}, "'--seed'", "'--seed'"),
+        ({"features": ["`--seed`"]}, "'--seed'", "'--seed'"),
         ({"test_where": "`test_where` > 0"}, "'test_where'", "'test_where'"),
     ],
 )

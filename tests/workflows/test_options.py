@@ -13,10 +13,10 @@ TABLE = galaxies(200)
     ("options", "cause"),
     [
         ({"n_components": 2}, "Did you mean 'components'"),
-        ({"target": TABLE.rate}, "target is given by name"),
-        ({"weights": np.ones(200)}, "weights is given by name"),
-        ({"features": [0, 1]}, "features is given by name"),
-        ({"method": daskdr.SIR()}, "method is given by name"),
+        ({"target": TABLE.rate}, "`target` is given by name"),
+        ({"weights": np.ones(200)}, "`weights` is given by name"),
+        ({"features": [0, 1]}, "`features` is given by name"),
+        ({"method": daskdr.SIR()}, "`method` is given by name"),
         ({"set": "alpha=1"}, "set must map"),
         ({"seed": None}, "`seed`"),
         ({"test_fraction": "20%"}, "`test_fraction`"),
@@ -33,7 +33,7 @@ def test_a_list_may_be_typed_and_an_analysis_serves_as_its_model():
     assert analysis.summary["features"] == ["g-r", "mass"]
     assert "--exclude" not in analysis.summary["command"]
     assert daskdr.evaluate(analysis, TABLE) == daskdr.evaluate(analysis.model, TABLE)
-    with pytest.raises(daskdr.InputError, match="target is given by name"):
+    with pytest.raises(daskdr.InputError, match="`target` is given by name"):
         daskdr.evaluate(analysis, TABLE, target=TABLE.rate)
 
 
