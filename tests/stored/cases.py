@@ -217,6 +217,8 @@ _FROM_SUMMARY = {
     "summary_marginal": [lambda: dd.SAVE(n_slices=4, multivariate="marginal")],
     "summary_kmeans": [lambda: dd.SIR(n_slices=4, multivariate="kmeans")],
 }
+# These attributes are seen through the methods that use them.
+_OBJECTS = ("model_", "treatment_")
 _ROW_METHODS = [
     "predict", "predict_proba", "predict_std", "predict_outside", "standard_error", "transform",
     "predict_derivative", "diagnose", "curves", "score_samples",
@@ -282,7 +284,7 @@ def _results(model, rows):
 def _flat(prefix, value):
     if isinstance(value, BaseEstimator):
         names = [n for n in dir(value) if n.endswith("_") and not n.startswith("_")]
-        state = {n: getattr(value, n) for n in names if n != "treatment_" and hasattr(value, n)}
+        state = {n: getattr(value, n) for n in names if n not in _OBJECTS and hasattr(value, n)}
         value = {"class": type(value).__name__, **value.get_params(deep=False), **state}
     elif isinstance(value, xr.Dataset):
         value = {name: variable.values for name, variable in value.variables.items()}

@@ -29,6 +29,8 @@ def unpacked(tmp_path_factory):
 @pytest.mark.parametrize("name", NAMES)
 def test_results_and_attributes_are_as_recorded(name, unpacked):
     recorded = json.loads((unpacked / f"{name}.json").read_text())
+    # The sums of curves have lost their parameter `start`, which was always None in a store.
+    recorded = {key: each for key, each in recorded.items() if (key[-6:], each) != ("/start", None)}
     assert_same(observe(name, daskdr.load(unpacked / f"{name}.zarr")), recorded)
 
 

@@ -154,13 +154,17 @@ class SampledLink:
         )
         residuals = y - self.mean(indices, np.arange(len(y)))
         rows = Points.of_rows(indices, y, weights / weights.mean())
-        return Noise(rows, residuals, window_shape(self.link.curves, indices))
+        return Noise.fit(rows, residuals, self._window_shape)
+
+    @cached_property
+    def _window_shape(self) -> Array:
+        return window_shape(self.link.curves, self.indices)
 
     @cached_property
     def _neighbors(self) -> Neighbors:
         targets, count = self.link.target.targets(self.y), self.n_neighbors or 0.0
-        return Neighbors(self.link.curves, self.indices, targets, self.weights, count)
+        return Neighbors(self._window_shape, self.indices, targets, self.weights, count)
 
     @cached_property
     def _support(self) -> Support:
-        return Support(self.indices, *centre_and_spread(self.indices))
+        return Support.of(self.indices, *centre_and_spread(self.indices))

@@ -28,9 +28,9 @@ class Neighbors:
     """Local linear fits to `targets`, each over about `count` of the nearest rows."""
 
     def __init__(
-        self, link: CurveSum, indices: Array, targets: Array, weights: Array, count: float
+        self, shape: Array, indices: Array, targets: Array, weights: Array, count: float
     ) -> None:
-        window = Window(window_shape(link, indices), neighbors=max(count, _FEWEST_NEIGHBORS))
+        window = Window(shape, neighbors=max(count, _FEWEST_NEIGHBORS))
         points = Points.of_rows(indices, targets, weights / weights.mean())
         self._smoother, self._limits = Smoother(points, window), (targets.min(), targets.max())
 

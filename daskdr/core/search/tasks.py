@@ -8,7 +8,7 @@ import numpy as np
 
 from daskdr.core.arrays import Array
 from daskdr.core.search import columns, growth
-from daskdr.core.search.neighbors import Neighbors
+from daskdr.core.search.neighbors import Neighbors, window_shape
 from daskdr.core.search.problem import IndexFit, Problem
 from daskdr.core.search.refine import refine, with_fresh_knots
 from daskdr.core.search.starts import starting_directions
@@ -165,7 +165,9 @@ def smooth(folded: FoldProblems, task: tuple[Recipe, int, Model, float]) -> Scor
     mixing = growth.principal_axes(problem, model.fit)[1]
     link = model.fit.link.in_terms_of(np.linalg.inv(mixing), np.zeros(len(mixing)))
     indices = problem.x @ model.fit.directions @ mixing
-    neighbors = Neighbors(link, indices, problem.targets, problem.weights, count)
+    neighbors = Neighbors(
+        window_shape(link, indices), indices, problem.targets, problem.weights, count
+    )
     held_out = folded.problems[recipe.columns].x[folded.folds.validation[fold]]
     return model, neighbors.predict(held_out @ model.directions @ mixing)
 

@@ -71,7 +71,7 @@ class Curve:
             # The cells know of rows that the sample lacks; a coarse lattice of them is enough.
             cells = training.cells.on_lattice(self._unit / 64, training.extent.scored)
             x = np.concatenate([x, cells.mean[:, :-1]])
-        return Support(x, training.extent.center, self._unit)
+        return Support.of(x, training.extent.center, self._unit)
 
     @cached_property
     def noise(self) -> Noise:
@@ -84,9 +84,11 @@ class Curve:
             residual = rows.y[0] - fitted
         else:
             residual = self._left_out_residuals(rows)
+        if np.isfinite(residual).sum() < 2:  # Unguarded windows may hold only their own rows.
+            residual = rows.y[0] - rows.y[0].mean()
         known = np.flatnonzero(np.isfinite(residual))
         rows = replace(rows, y=rows.y + training.offset).take(known)
-        return Noise(
+        return Noise.fit(
             rows, residual[known], self.window.bandwidth if self.window.neighbors else self._unit
         )
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
-from enum import Enum, auto
+from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Literal
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from daskdr.core.smoothing.quantiles import local_quantiles
 from daskdr.core.smoothing.smoother import Smoother
 
 Function = Callable[[Array], Array]
+Basis = Literal["scaled residual", "residual", "target"]
+Windows = tuple[tuple[float, float], ...]
+"""Ever wider windows: the least tail probability that each serves, and its number of rows."""
 Tiers = list[tuple[float, Smoother]]
 
 _FEWEST_NEIGHBORS, _MOST_NEIGHBORS = 50, 8192
@@ -31,143 +34,177 @@ _MOST_UNTABULATED, _MOST_LEFT_OUT = 512, 4096
 _SIZE_FLOOR, _LARGEST_RATIO = 0.05, 6.0
 
 
-class _Basis(Enum):
-    """What neighbours' quantiles are taken of."""
-
-    SCALED_RESIDUAL = auto()
-    RESIDUAL = auto()
-    RESPONSE = auto()
-
-
-# Multiples of the usual number of neighbours.
-_OPTIONS = [
-    (4, _Basis.SCALED_RESIDUAL),
-    (0.5, _Basis.SCALED_RESIDUAL),
-    (4, _Basis.RESIDUAL),
-    (0.125, _Basis.RESIDUAL),
-    (0.5, _Basis.RESPONSE),
-    (0.125, _Basis.RESPONSE),
+# Multiples of the usual number of neighbours, and what their quantiles are taken of.
+_OPTIONS: list[tuple[float, Basis]] = [
+    (4, "scaled residual"),
+    (0.5, "scaled residual"),
+    (4, "residual"),
+    (0.125, "residual"),
+    (0.5, "target"),
+    (0.125, "target"),
 ]
 
 
-class Noise:
-    """Conditional quantiles and deviations from rows and their leave-one-out residuals.
+@dataclass(frozen=True, eq=False)
+class _Neighborhoods:
+    """Rows at `x` (d × n), of which the nearest in units of `scale` are a query's neighbours."""
 
-    Neighbours are nearest in units of `scale`. Quantiles are those of the residuals, plain or
-    divided by their local size, or those of y itself, which keeps separate modes sharp: whichever
-    predicts best.
-    """
+    x: Array
+    weight: Array
+    scale: Array
 
-    def __init__(self, rows: Points, residual: Array, scale: Array) -> None:
-        self._rows, self._residual, self._scale = rows, residual, scale
-        self._usual_neighbors = float(len(rows) ** (4 / (min(len(scale), 4) + 4)))
-        self._tables: dict[bytes, Function] = {}
+    def smoother(self, values: Array, neighbors: float, degree: int = 0) -> Smoother:
+        window = Window(self.scale, "epanechnikov", degree, neighbors)
+        return Smoother(Points.of_rows(self.x.T, values, self.weight), window)
 
-    def quantiles(self, x: Array, mean: Array, levels: Array) -> Array:
-        """Quantiles (queries × levels) at x, where the fitted mean is `mean`."""
-        neighbors, basis = self._choice
-        if (table := self._tables.get(name := levels.tobytes())) is None:
-            function = partial(_tiered_quantiles, self._tiers(neighbors, basis), levels)
-            table = self._tabulated(function, neighbors)
-            self._tables = dict([*self._tables.items(), (name, table)][-_MOST_TABLES:])
-        found = table(x)
-        if basis is _Basis.SCALED_RESIDUAL:
-            found *= np.exp(self._log_size[0](x))
-        return found if basis is _Basis.RESPONSE else np.asarray(found + mean[:, None])
+    def tiers(self, values: Array, windows: Windows) -> Tiers:
+        return [(tail, self.smoother(values, neighbors)) for tail, neighbors in windows]
 
-    def deviation(self, x: Array) -> Array:
-        """The standard deviation of y about the mean, at x."""
-        return np.asarray(np.sqrt(self._scaled_variance(x)) * np.exp(self._log_size[0](x)))[:, 0]
+    def local_fit(self, smoother: Smoother) -> Function:
+        return self.tabulated(partial(_local_fits, smoother), smoother.window.neighbors)
 
-    @cached_property
-    def _log_size(self) -> tuple[Function, Array]:
-        """A local linear fit of the log of the residuals' size; and that size at each row.
-
-        With this trend divided out, wide windows no longer mix large residuals with small ones.
-        """
-        size = np.abs(self._residual)
-        size += 1e-6 * size.mean() + 1e-150
-        rough = self._fit_logs(np.log(size + _SIZE_FLOOR * np.median(size)))[1]
-        # One step of Fisher scoring removes the floor's bias, and much of the logarithm's noise.
-        ratio = np.minimum(size / rough, _LARGEST_RATIO)
-        return self._fit_logs(np.log(rough) + ratio / ratio.mean() - 1)
-
-    def _fit_logs(self, logs: Array) -> tuple[Function, Array]:
-        tabulated = len(self._scale) <= 2
-        most = _MOST_NEIGHBORS if tabulated else _MOST_UNTABULATED
-        neighbors = float(np.clip(2 * self._usual_neighbors, 4 * _FEWEST_NEIGHBORS, most))
-        smoother = self._smoother(logs, neighbors, degree=1)
-        function = self._tabulated(partial(_local_fits, smoother), neighbors)
-        if tabulated and len(logs) > _MOST_LEFT_OUT:
-            return function, np.exp(function(self._rows.x.T)[:, 0])
-        return function, np.exp(smoother.leave_one_out(np.arange(len(logs))).value[0])
-
-    @cached_property
-    def _scaled_variance(self) -> Function:
-        neighbors = max(self._usual_neighbors, 4 * _FEWEST_NEIGHBORS)
-        smoother = self._smoother(self._values(_Basis.SCALED_RESIDUAL) ** 2, neighbors)
-        return self._tabulated(partial(_local_fits, smoother), neighbors)
-
-    @cached_property
-    def _choice(self) -> tuple[float, _Basis]:
-        """The number of neighbours and the basis with the least pinball loss."""
-        which = np.arange(min(len(self._rows), _TRIAL_ROWS))
-        x, weight = self._rows.x.T[which], self._rows.weight[which]
-
-        def losses(neighbors: float, basis: _Basis) -> Array:
-            values = self._values(basis)
-            found = _tiered_quantiles(self._tiers(neighbors, basis), _TRIAL_LEVELS, x, which)
-            miss = values[which, None] - found
-            unit = self._log_size[1][which] if basis is _Basis.SCALED_RESIDUAL else 1.0
-            return np.asarray(unit * weight * (miss * (_TRIAL_LEVELS - (miss < 0))).sum(axis=1))
-
-        options = dict.fromkeys(
-            (
-                float(np.clip(self._usual_neighbors * times, _FEWEST_NEIGHBORS, _MOST_NEIGHBORS)),
-                basis,
-            )
-            for times, basis in _OPTIONS
-        )
-        first, *others = options
-        # The steadiest option stays unless another beats it by more than chance would.
-        reference, gains = losses(*first), {first: 0.0}
-        for option in others:
-            gain = reference - losses(*option)
-            gains[option] = gain.mean() - gain.std() / np.sqrt(len(gain))
-        return max(gains, key=gains.__getitem__)
-
-    def _values(self, basis: _Basis) -> Array:
-        if basis is _Basis.SCALED_RESIDUAL:
-            return np.asarray(self._residual / self._log_size[1])
-        return self._residual if basis is _Basis.RESIDUAL else self._rows.y[0]
-
-    def _smoother(self, values: Array, neighbors: float, degree: int = 0) -> Smoother:
-        window = Window(self._scale, "epanechnikov", degree, neighbors)
-        return Smoother(replace(self._rows, y=values[None]), window)
-
-    def _tiers(self, neighbors: float, basis: _Basis) -> Tiers:
-        """Ever wider windows, each with the least tail probability that it serves."""
-        # A wide window of y itself would take the slope of the mean for noise.
-        most = _MOST_FOR_RESPONSE if basis is _Basis.RESPONSE else 2 * len(self._rows)
-        sizes = (min(_ROWS_IN_TAIL / max(tail, 1e-3), most) for tail in _TAILS)
-        tails = {max(size, neighbors): tail for size, tail in zip(sizes, _TAILS, strict=True)}
-        values = self._values(basis)
-        return [(tail, self._smoother(values, n)) for n, tail in tails.items()]
-
-    def _tabulated(self, function: Function, neighbors: float) -> Function:
+    def tabulated(self, function: Function, neighbors: float) -> Function:
         """Linear interpolation, for one or two inputs. It keeps quantiles in order."""
-        n_inputs = len(self._scale)
+        n_inputs = len(self.scale)
         if n_inputs > 2:
             return function
-        count = int(16 + 12 * (len(self._rows) / neighbors) ** (1 / n_inputs))
+        count = int(16 + 12 * (len(self.weight) / neighbors) ** (1 / n_inputs))
         levels = np.sin(np.linspace(0, np.pi / 2, count)) ** 2
         axes = [
             np.unique(np.append(np.quantile(x, levels), x.max() + scale))
-            for x, scale in zip(self._rows.x, self._scale, strict=True)
+            for x, scale in zip(self.x, self.scale, strict=True)
         ]
         nodes = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
         values = function(nodes.reshape(-1, n_inputs))
         return partial(_interpolate, axes, values.reshape(*nodes.shape[:-1], -1))
+
+
+@dataclass(frozen=True, eq=False)
+class Noise(_Neighborhoods):
+    """Conditional quantiles and deviations, from the neighbours of each query.
+
+    Quantiles are those of `values`: leave-one-out residuals, plain or divided by their local size,
+    or y itself, which keeps separate modes sharp. That size is the exponential of a local linear
+    fit to `log_sizes`, and `squares` are those of the residuals divided by it.
+    """
+
+    basis: Basis
+    values: Array
+    windows: Windows
+    log_sizes: Array
+    size_neighbors: float
+    squares: Array
+    square_neighbors: float
+
+    @staticmethod
+    def fit(rows: Points, residual: Array, scale: Array) -> Noise:
+        """Follow the size of the residuals, and choose the windows and basis that predict best."""
+        near = _Neighborhoods(rows.x, rows.weight, scale)
+        usual = float(len(rows) ** (4 / (min(len(scale), 4) + 4)))
+        most = _MOST_NEIGHBORS if len(scale) <= 2 else _MOST_UNTABULATED
+        size_neighbors = float(np.clip(2 * usual, 4 * _FEWEST_NEIGHBORS, most))
+        log_sizes = _log_sizes(near, residual, size_neighbors)
+        sizes = _left_out_sizes(near, log_sizes, size_neighbors)
+        values: dict[Basis, Array] = {
+            "scaled residual": residual / sizes,
+            "residual": residual,
+            "target": rows.y[0],
+        }
+        windows, basis = _best_option(near, values, sizes, usual)
+        return Noise(
+            x=rows.x,
+            weight=rows.weight,
+            scale=scale,
+            basis=basis,
+            values=values[basis],
+            windows=windows,
+            log_sizes=log_sizes,
+            size_neighbors=size_neighbors,
+            squares=values["scaled residual"] ** 2,
+            square_neighbors=max(usual, 4 * _FEWEST_NEIGHBORS),
+        )
+
+    def quantiles(self, x: Array, mean: Array, levels: Array) -> Array:
+        """Quantiles (queries × levels) at x, where the fitted mean is `mean`."""
+        if (table := self._tables.get(name := levels.tobytes())) is None:
+            function = partial(_tiered_quantiles, self.tiers(self.values, self.windows), levels)
+            table = self._tables[name] = self.tabulated(function, self.windows[0][1])
+            for oldest in list(self._tables)[:-_MOST_TABLES]:
+                self._tables.pop(oldest, None)
+        found = table(x)
+        if self.basis == "scaled residual":
+            found *= np.exp(self._log_size(x))
+        return found if self.basis == "target" else np.asarray(found + mean[:, None])
+
+    def deviation(self, x: Array) -> Array:
+        """The standard deviation of y about the mean, at x."""
+        return np.asarray(np.sqrt(self._scaled_variance(x)) * np.exp(self._log_size(x)))[:, 0]
+
+    @cached_property
+    def _tables(self) -> dict[bytes, Function]:
+        return {}
+
+    @cached_property
+    def _log_size(self) -> Function:
+        return self.local_fit(self.smoother(self.log_sizes, self.size_neighbors, degree=1))
+
+    @cached_property
+    def _scaled_variance(self) -> Function:
+        return self.local_fit(self.smoother(self.squares, self.square_neighbors))
+
+
+def _log_sizes(near: _Neighborhoods, residual: Array, neighbors: float) -> Array:
+    """Values whose local fit is the log of the residuals' size.
+
+    With this trend divided out, wide windows do not mix large residuals with small ones.
+    """
+    size = np.abs(residual)
+    size += 1e-6 * size.mean() + 1e-150
+    rough = _left_out_sizes(near, np.log(size + _SIZE_FLOOR * np.median(size)), neighbors)
+    # One step of Fisher scoring removes the floor's bias, and much of the logarithm's noise.
+    ratio = np.minimum(size / rough, _LARGEST_RATIO)
+    return np.asarray(np.log(rough) + ratio / ratio.mean() - 1)
+
+
+def _left_out_sizes(near: _Neighborhoods, logs: Array, neighbors: float) -> Array:
+    """The fitted size at each row. Among many rows, its own part is too small to leave out."""
+    smoother = near.smoother(logs, neighbors, degree=1)
+    if len(near.scale) <= 2 and len(logs) > _MOST_LEFT_OUT:
+        return np.asarray(np.exp(near.local_fit(smoother)(near.x.T)[:, 0]))
+    return np.asarray(np.exp(smoother.leave_one_out(np.arange(len(logs))).value[0]))
+
+
+def _best_option(
+    near: _Neighborhoods, values: dict[Basis, Array], sizes: Array, usual: float
+) -> tuple[Windows, Basis]:
+    """The windows and the basis with the least pinball loss."""
+    which = np.arange(min(len(sizes), _TRIAL_ROWS))
+    x, weight = near.x.T[which], near.weight[which]
+
+    def losses(windows: Windows, basis: Basis) -> Array:
+        found = _tiered_quantiles(near.tiers(values[basis], windows), _TRIAL_LEVELS, x, which)
+        miss = values[basis][which, None] - found
+        unit = sizes[which] if basis == "scaled residual" else 1.0
+        return np.asarray(unit * weight * (miss * (_TRIAL_LEVELS - (miss < 0))).sum(axis=1))
+
+    first, *others = dict.fromkeys(
+        (_windows(usual * times, basis, len(sizes)), basis) for times, basis in _OPTIONS
+    )
+    # The steadiest option stays unless another beats it by more than chance would.
+    reference, gains = losses(*first), {first: 0.0}
+    for option in others:
+        gain = reference - losses(*option)
+        gains[option] = gain.mean() - gain.std() / np.sqrt(len(gain))
+    return max(gains, key=gains.__getitem__)
+
+
+def _windows(neighbors: float, basis: Basis, n_rows: int) -> Windows:
+    neighbors = float(np.clip(neighbors, _FEWEST_NEIGHBORS, _MOST_NEIGHBORS))
+    # A wide window of y itself would take the slope of the mean for noise.
+    most = _MOST_FOR_RESPONSE if basis == "target" else 2 * n_rows
+    sizes = (min(_ROWS_IN_TAIL / max(tail, 1e-3), most) for tail in _TAILS)
+    tails = {max(size, neighbors): tail for size, tail in zip(sizes, _TAILS, strict=True)}
+    return tuple((tail, size) for size, tail in tails.items())
 
 
 def _tiered_quantiles(tiers: Tiers, levels: Array, x: Array, omit: Array | None = None) -> Array:

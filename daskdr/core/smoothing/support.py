@@ -1,5 +1,11 @@
 """How far a query is from the training rows."""
 
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
 import numpy as np
 
 from daskdr.core.arrays import Array
@@ -10,43 +16,53 @@ _SPACING_LEVEL, _SPACING_MARGIN, _SPACING_ROWS = 0.95, 2.0, 2000
 _LARGEST = 1e100
 
 
+@dataclass(frozen=True, eq=False)
 class Support:
-    """Distances to the nearest of the rows `x` (n × d), whose axes are in units of `scale`.
+    """Distances from ``(query - center) / unit`` to the nearest of `points` (n × d)."""
 
-    They are given as multiples of a limit: a quarter of a unit, or twice the distance within which
-    95% of the rows have a neighbour, if that is more.
-    """
+    points: Array
+    center: Array
+    unit: Array
 
-    def __init__(self, x: Array, center: Array, scale: Array) -> None:
-        from scipy.spatial import KDTree
+    @staticmethod
+    def of(x: Array, center: Array, scale: Array) -> Support:
+        """The support of the rows `x`, in a unit such that a distance above 1 is far.
 
-        self._center, self._unit = center, scale
-        rows = np.unique(self._scaled(x), axis=0)
-        spacing = KDTree(rows).query(rows[:: len(rows) // _SPACING_ROWS + 1], k=[2])[0]
+        That is a quarter of the `scale`, or twice the distance within which 95% of the rows have a
+        neighbour, if that is more.
+        """
+        rows = np.unique(_scaled(x, center, scale), axis=0)
+        spacing = _tree_of(rows).query(rows[:: len(rows) // _SPACING_ROWS + 1], k=[2])[0]
         usual = np.quantile(spacing, _SPACING_LEVEL, method="lower") if len(rows) > 1 else 0.0
-        self._unit = scale * max(_SPACING_MARGIN * usual, _LEAST_LIMIT)
-        rows *= scale / self._unit
-        self._tree = KDTree(rows)
-        self._side = min(int(MOST_NODES ** (1 / len(scale))), 1024)
-        self._occupied = np.zeros(self._side ** len(scale), bool)
-        squares, inner = self._squares(rows)
-        self._occupied[squares[inner]] = True
+        unit = scale * max(_SPACING_MARGIN * usual, _LEAST_LIMIT)
+        return Support(rows * (scale / unit), center, unit)
 
     def distance(self, x: Array) -> Array:
         """Each query's distance from the training rows; above 1 is far."""
-        return np.asarray(self._tree.query(self._scaled(x))[0])
+        return np.asarray(self._tree.query(_scaled(x, self.center, self.unit))[0])
 
     def is_far(self, x: Array) -> Array:
         """``distance(x) > 1``, with no search for queries that share a small square with a row."""
-        squares, inner = self._squares(self._scaled(x))
+        squares, inner = self._squares(_scaled(x, self.center, self.unit))
         far: Array = ~(inner & self._occupied[squares])
         unsure = np.flatnonzero(far)
         far[unsure] = self.distance(x[unsure]) > 1
         return far
 
-    def _scaled(self, x: Array) -> Array:
-        with np.errstate(over="ignore"):
-            return np.asarray(((x - self._center) / self._unit).clip(-_LARGEST, _LARGEST))
+    @cached_property
+    def _tree(self) -> Any:
+        return _tree_of(self.points)
+
+    @property
+    def _side(self) -> int:
+        return min(int(MOST_NODES ** (1 / len(self.unit))), 1024)
+
+    @cached_property
+    def _occupied(self) -> Array:
+        occupied = np.zeros(self._side ** len(self.unit), bool)
+        squares, inner = self._squares(self.points)
+        occupied[squares[inner]] = True
+        return occupied
 
     def _squares(self, scaled: Array) -> tuple[Array, Array]:
         squares, inner = np.zeros(len(scaled), np.intp), np.ones(len(scaled), bool)
@@ -55,3 +71,14 @@ class Support:
             inner &= (place >= 0) & (place < self._side)
             squares = squares * self._side + place.clip(0, self._side - 1).astype(np.intp)
         return squares, inner
+
+
+def _scaled(x: Array, center: Array, unit: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return np.asarray(((x - center) / unit).clip(-_LARGEST, _LARGEST))
+
+
+def _tree_of(points: Array) -> Any:
+    from scipy.spatial import KDTree
+
+    return KDTree(points)

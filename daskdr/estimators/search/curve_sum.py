@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from sklearn.utils.validation import check_is_fitted
 
@@ -44,9 +44,8 @@ class CurveSumEstimator(GroupedEstimator, Predictor):
         self.random_state = random_state
 
     @property
-    def model_(self) -> FittedModel:  # type: ignore[override]
-        """The model whose link is this sum of curves."""
-        return FittedModel.of_link(self._inputs, self._link)
+    def _link(self) -> SampledLink:
+        return cast(SampledLink, self._model.link)
 
     def curves(self, X: Any) -> Any:
         """What each curve adds to the prediction: a column for each, centred on the sample.
@@ -93,7 +92,8 @@ class CurveSumEstimator(GroupedEstimator, Predictor):
         """Finish the fit from curves that were fitted to a sample of the `rows`."""
         if rows.n_features <= 2 and rows.census.n_train > self.max_rows:
             link = replace(link, link=fit_to_all_rows(rows, link.link))
-        self._link, self.n_curves_ = link, link.link.curves.n_curves
+        self.model_ = FittedModel.of_link(rows.inputs, link)
+        self.n_curves_ = link.link.curves.n_curves
         self._remember(rows.inputs)
         return self
 

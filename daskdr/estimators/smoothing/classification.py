@@ -71,4 +71,4 @@ class KernelClassifier(LocalEstimator, Classifier):
                 f"Every row is of one class, {rows.classes.tolist()[int(first)]!r}. "
                 "A classifier needs at least two classes, not a single class."
             )
-        self._fit_curve(training, "bernoulli")
+        self._fit_curve(rows, training, "bernoulli")

@@ -5,9 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
-
-from sklearn.utils.validation import check_is_fitted
+from typing import Any, ClassVar, cast
 
 from daskdr.core.smoothing.curve import Curve
 from daskdr.core.smoothing.kernels import Window
@@ -33,6 +31,7 @@ from daskdr.estimators.smoothing.windowed import (
 )
 from daskdr.passes.mapping import in_double
 from daskdr.passes.model import FittedModel
+from daskdr.passes.rows import Rows
 
 _MOST_TERMS = 256
 _MOST_ROWS_TO_SCORE_ONE = 5000
@@ -48,11 +47,6 @@ class LocalEstimator(WindowEstimator, GroupedEstimator, Predictor):
     degree: int
     n_neighbors: float | None
     guard: bool
-
-    @property
-    def model_(self) -> FittedModel:  # type: ignore[override]
-        """The model whose link is this smoother."""
-        return FittedModel.of_link(self._inputs, self._link)
 
     def diagnose(self, X: Any) -> Any:
         """Three columns that tell how well the training rows support each prediction.
@@ -78,7 +72,7 @@ class LocalEstimator(WindowEstimator, GroupedEstimator, Predictor):
         if self.candidates is not None and not given and self.bandwidth != "cv":
             raise InputError('candidates are fixed bandwidths, so they need bandwidth="cv".')
 
-    def _fit_curve(self, training: Training, family: str) -> None:
+    def _fit_curve(self, rows: Rows, training: Training, family: str) -> None:
         window = self._first_window(training)
         selection = self._start_selection(training, window)
         best = self._select(selection, training, self._judged(training, window))
@@ -90,7 +84,8 @@ class LocalEstimator(WindowEstimator, GroupedEstimator, Predictor):
         kept = (
             training.without_cells() if exact else training.reduced_to(window, iterative=iterative)
         )
-        self._curve = Curve(kept, window, family)
+        link = KernelLink(Curve(kept, window, family), self._map, rows.classes is not None)
+        self.model_ = FittedModel.of_link(rows.inputs, link)
         self.bandwidth_ = self._reported(selection.score(best).bandwidth)
         self.n_neighbors_ = best.neighbors or None
         self.cv_results_ = self._report(selection)
@@ -159,5 +154,8 @@ class LocalEstimator(WindowEstimator, GroupedEstimator, Predictor):
 
     @property
     def _link(self) -> KernelLink:
-        check_is_fitted(self)
-        return KernelLink(self._curve, self._map, self._inputs.classes is not None)
+        return cast(KernelLink, self._model.link)
+
+    @property
+    def _curve(self) -> Curve:
+        return self._link.curve

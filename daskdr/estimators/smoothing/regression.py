@@ -126,4 +126,4 @@ class KernelRegression(LocalEstimator, Regressor):
                 f'family="bernoulli" needs y from 0 to 1, not from {least:g} to {greatest:g}. '
                 "For labels, use KernelClassifier."
             )
-        self._fit_curve(training, self.family)
+        self._fit_curve(rows, training, self.family)

@@ -1,0 +1,420 @@
+"""Saved format 2: every kind of thing that a store can hold, and its members.
+
+The quoted name of a kind and the keywords of its members are the format, and must not change.
+After a rename in the code, give the member the new attribute as `of`. Describe each kind in
+docs/saved-format.md.
+"""
+
+from typing import Any
+
+import numpy as np
+
+import daskdr
+from daskdr.catalog.missing import Codes
+from daskdr.catalog.schema import Variable
+from daskdr.core.link import WidenedLink
+from daskdr.core.moments import Moments
+from daskdr.core.projection import Directions
+from daskdr.core.reduction.responses import Basis, Slicer
+from daskdr.core.sample import Sample
+from daskdr.core.search.curves import CurveSum
+from daskdr.core.search.link import CurveLink, SampledLink
+from daskdr.core.search.scaling import TargetScale
+from daskdr.core.search.treatments import Transforms
+from daskdr.core.smoothing.cells import Cells
+from daskdr.core.smoothing.curve import Curve
+from daskdr.core.smoothing.density import Density
+from daskdr.core.smoothing.kernels import Window
+from daskdr.core.smoothing.link import KernelLink
+from daskdr.core.smoothing.noise import Noise
+from daskdr.core.smoothing.points import Points
+from daskdr.core.smoothing.support import Support
+from daskdr.core.smoothing.training import Extent, Training
+from daskdr.estimators.saving.kinds import (
+    EstimatorKind,
+    Kind,
+    Member,
+    Schema,
+    array,
+    records,
+    tuples,
+    value,
+)
+from daskdr.passes.census import Inputs
+from daskdr.passes.model import FittedModel
+from daskdr.passes.plan import Plan
+from daskdr.passes.summary import Summary
+
+_COLUMN = Kind(
+    "column",
+    Variable,
+    name=value(),
+    formula=value(),
+    element=value(),
+    width=value(),
+    unit=value(),
+    description=value(),
+)
+_CODES = Kind("codes", Codes, by_column=tuples(of="by_field"), elsewhere=tuples(), spans=tuples())
+
+_MODEL = [
+    Kind(
+        "inputs",
+        Inputs,
+        features=records(_COLUMN),
+        targets=records(_COLUMN),
+        named=value(),
+        codes=records(_CODES),
+        target_codes=records(_CODES),
+        sample_dims=tuples(),
+        classes=value(),
+        n_samples=value(),
+        n_effective=value(),
+        missing_counts=value(),
+        units=value(),
+    ),
+    Kind(
+        "model",
+        FittedModel,
+        inputs=value(),
+        used=array("predictor"),
+        treatment=value(),
+        directions=value(),
+        link=value(),
+    ),
+    Kind(
+        "transforms",
+        Transforms,
+        low=array("column"),
+        high=array("column"),
+        center=array("column", of="centres"),
+        width=array("column", of="widths"),
+    ),
+    Kind(
+        "directions",
+        Directions,
+        mean=array("term"),
+        components=array("component", "term"),
+        covariance=array("term", "other_term"),
+    ),
+]
+
+_ANY_LINK = [
+    Kind("widened_link", WidenedLink, link=value(), factor=value()),
+    Kind(
+        "scatter",
+        Noise,
+        x=array("input", "row"),
+        weight=array("row"),
+        scale=array("input"),
+        basis=value(),
+        response=array("row", of="values"),
+        windows=tuples(),
+        log_size=array("row", of="log_sizes"),
+        size_neighbors=value(),
+        square=array("row", of="squares"),
+        square_neighbors=value(),
+    ),
+    Kind(
+        "support",
+        Support,
+        points=array("point", "input"),
+        center=array("input"),
+        unit=array("input"),
+    ),
+]
+
+_CURVES_LINK = [
+    Kind(
+        "curves_link",
+        SampledLink,
+        fit=value(of="link"),
+        x=array("row", "input", of="indices"),
+        y=array("row"),
+        weight=array("row", of="weights"),
+        n_neighbors=value(),
+        window_shape=array("input", of="_window_shape"),
+        scatter=value(of="_noise", when=lambda link: not link.link.target.n_classes),
+        support=value(of="_support"),
+    ),
+    Kind(
+        "curves_fit",
+        CurveLink,
+        splines=value(of="curves"),
+        target=records(
+            Kind(
+                "target", TargetScale, center=value(of="centre"), spread=value(), n_classes=value()
+            )
+        ),
+        noise=value(),
+    ),
+    Kind(
+        "splines",
+        CurveSum,
+        axes=array("input", "curve"),
+        center=array("curve", of="centres"),
+        n_knots=value(),
+        coefficients=array("output", "coefficient"),
+        stiffness=array("output", "part"),
+        logistic=value(),
+        limits=array("end"),
+    ),
+]
+
+_KERNEL_LINK = [
+    Kind(
+        "kernel_link",
+        KernelLink,
+        fit=value(of="curve"),
+        metric_map=array("unmapped", "input"),
+        classifies=value(),
+        scatter=value(of="curve.noise", when=lambda link: not link.classifies),
+        support=value(of="curve.support"),
+    ),
+    Kind("kernel_fit", Curve, training=value(), window=value(), family=value()),
+    Kind("density_fit", Density, training=value(), window=value()),
+    Kind(
+        "window",
+        Window,
+        bandwidth=array("input"),
+        kernel=value(),
+        degree=value(),
+        neighbors=value(),
+        guard=value(),
+        cut=value(),
+        bold=value(),
+    ),
+    Kind(
+        "training",
+        Training,
+        rows=value(),
+        cells=value(),
+        n_rows=value(),
+        extent=value(),
+        bounds=array("end", "variable"),
+        offset=value(),
+        grouped=value(),
+    ),
+    Kind(
+        "points",
+        Points,
+        x=array("input", "row"),
+        y=array("output", "row"),
+        weight=array("row"),
+        own_weight=array("row", of="own"),
+        scatter=array("row"),
+        fold=array("row"),
+    ),
+    Kind(
+        "cells",
+        Cells,
+        table=array("cell", "moment"),
+        stratum=array("cell"),
+        n_inputs=value(),
+        n_classes=value(),
+    ),
+    Kind(
+        "extent",
+        Extent,
+        center=array("input"),
+        scale=array("input"),
+        deviation=array("input"),
+        scored=array("end", "input"),
+    ),
+]
+
+
+def _write_cuts(cuts: dict[Any, Any]) -> list[Any]:
+    return [
+        {
+            "rule": rule,
+            "count": np.asarray(count).tolist(),
+            "slicers": [number for number, _ in slicings],
+            "slice_of_cell": [labels.tolist() for _, labels in slicings],
+        }
+        for (rule, count), slicings in cuts.items()
+    ]
+
+
+def _read_cuts(cuts: list[Any]) -> dict[Any, Any]:
+    return {
+        (cut["rule"], tuples().read(cut["count"])): list(
+            zip(cut["slicers"], map(np.array, cut["slice_of_cell"]), strict=True)
+        )
+        for cut in cuts
+    }
+
+
+_SUMMARY = [
+    Kind(
+        "summary",
+        Summary,
+        inputs=value(),
+        plan=value(),
+        tables=value(),
+        groups=value(),
+        error_variances=value(),
+        positions=array("feature"),
+        n_read=value(),
+        n_paired=value(),
+        sample=value(),
+    ),
+    Kind(
+        "plan",
+        Plan,
+        slicers=value(),
+        with_covariances=value(),
+        cuts=value(write=_write_cuts, read=_read_cuts),
+        bases=value(),
+        fits=value(),
+        n_groups=value(),
+        n_distinct=value(),
+    ),
+    Kind(
+        "moments",
+        Moments,
+        origin=array("column"),
+        weight=array("set?", "subset?"),
+        offset=array("set?", "subset?", "column"),
+        cross=array("set?", "subset?", "column", "other_column"),
+    ),
+    Kind(
+        "slicer",
+        Slicer,
+        combinations=array("target", "combination"),
+        edges=value(of="levels"),
+        centers=array("cell", "combination", of="centres"),
+    ),
+    Kind(
+        "basis",
+        Basis,
+        form=value(of="kind"),
+        n_terms=value(),
+        knots=array("knot"),
+        table=array("bin", "term"),
+    ),
+    Kind(
+        "sample",
+        Sample,
+        x=array("row", "feature"),
+        y=array("row", "target?"),
+        weight=array("row"),
+        key=array("row"),
+        rank=array("row"),
+    ),
+]
+
+_REDUCER: dict[str, Member] = {
+    "components": array("component", "feature"),
+    "eigenvalues": array("order"),
+    "mean": array("feature"),
+    "n_components": value(),
+    "redundant": value(),
+}
+_SLICED = _REDUCER | {"n_slices": value()}
+_TUNED = _SLICED | {"strength": value(), "cv_results": array("candidate")}
+_REGULARIZED = _TUNED | {"p_values": array("feature")}
+_SELECTOR = {"reducer": value(), "support": array("feature")}
+_WINDOWED = {"bandwidth": array("feature"), "cv_results": array("candidate", "feature?")}
+_LOCAL = _WINDOWED | {"model": value(), "n_neighbors": value()}
+_PIPELINE = dict.fromkeys(
+    ["model", "columns", "full_reducer", "selector", "reducer", "smoother"], value()
+)
+_SEARCH = {
+    "model": value(),
+    "best_estimator": value(),
+    "best_params": value(),
+    "best_error": value(),
+    "found_signal": value(),
+    "component_errors": array("component", "feature"),
+    "column_order": array("place"),
+    "cv_results": array("candidate"),
+    "error_by_components": array("step"),
+    "error_by_columns": array("step"),
+}
+_BINS = [f"bin_{j}?" for j in range(32)]
+
+_ESTIMATORS = [
+    EstimatorKind("sir", daskdr.SIR, **_SLICED),
+    EstimatorKind("bagged_sir", daskdr.BaggedSIR, **_SLICED),
+    EstimatorKind(
+        "alternating_sir",
+        daskdr.AlternatingSIR,
+        **_SLICED,
+        target_components=array("combination", "target"),
+    ),
+    EstimatorKind("save", daskdr.SAVE, **_SLICED),
+    EstimatorKind("directional_regression", daskdr.DirectionalRegression, **_SLICED),
+    EstimatorKind("sir_alpha", daskdr.SIRAlpha, **_SLICED),
+    EstimatorKind("sir_save", daskdr.SIRSAVE, **_SLICED),
+    EstimatorKind("phd", daskdr.PHD, **_REDUCER),
+    EstimatorKind("series_ir", daskdr.SeriesIR, **_REDUCER),
+    EstimatorKind("pfc", daskdr.PFC, **_REDUCER, noise_variance=value()),
+    EstimatorKind("kernel_ir", daskdr.KernelIR, **_REDUCER, bandwidth=value()),
+    EstimatorKind("nearest_neighbor_ir", daskdr.NearestNeighborIR, **_REDUCER),
+    EstimatorKind("regularized_sir", daskdr.RegularizedSIR, **_REGULARIZED),
+    EstimatorKind(
+        "functional_sir",
+        daskdr.FunctionalSIR,
+        **_REGULARIZED,
+        direction_functions=array("component", "feature"),
+    ),
+    EstimatorKind("sir_qz", daskdr.SIRQZ, **_SLICED, ridge=value()),
+    EstimatorKind(
+        "sparse_ridge_sir", daskdr.SparseRidgeSIR, **_TUNED, l1_bound=value(), n_iter=value()
+    ),
+    EstimatorKind(
+        "refined_indices",
+        daskdr.RefinedIndices,
+        **_REDUCER,
+        reducer=value(),
+        component_errors=array("component", "feature"),
+        cv_results=array("candidate"),
+    ),
+    EstimatorKind(
+        "css",
+        daskdr.CSS,
+        **_SELECTOR,
+        submodels=array("submodel", "member"),
+        scores=array("submodel"),
+        counts=array("feature"),
+        n_kept=value(),
+        chance_level=value(),
+    ),
+    EstimatorKind(
+        "lasso_selector",
+        daskdr.LassoSelector,
+        **_SELECTOR,
+        path=array("step", "feature"),
+        criterion=array("step"),
+    ),
+    EstimatorKind(
+        "column_treatment", daskdr.ColumnTreatment, treatment=value(), changed=array("feature")
+    ),
+    EstimatorKind("kernel_regression", daskdr.KernelRegression, **_LOCAL),
+    EstimatorKind("functional_kernel_regression", daskdr.FunctionalKernelRegression, **_LOCAL),
+    EstimatorKind("kernel_classifier", daskdr.KernelClassifier, **_LOCAL),
+    EstimatorKind(
+        "kernel_density",
+        daskdr.KernelDensity,
+        **_WINDOWED,
+        fit=value(of="_density"),
+        metric_map=array("feature", "input", of="_map"),
+    ),
+    EstimatorKind(
+        "histogram",
+        daskdr.Histogram,
+        edges=array("edge"),
+        counts=array(*_BINS),
+        density=array(*_BINS),
+        cv_results=array("candidate"),
+    ),
+    EstimatorKind("curves_regression", daskdr.CurveSumRegression, model=value(), n_curves=value()),
+    EstimatorKind("curves_classifier", daskdr.CurveSumClassifier, model=value(), n_curves=value()),
+    EstimatorKind("index_regression", daskdr.IndexRegression, **_PIPELINE),
+    EstimatorKind("index_classifier", daskdr.IndexClassifier, **_PIPELINE),
+    EstimatorKind("index_regression_cv", daskdr.IndexRegressionCV, **_SEARCH),
+    EstimatorKind("index_classifier_cv", daskdr.IndexClassifierCV, **_SEARCH),
+]
+
+SCHEMA = Schema(*_MODEL, *_ANY_LINK, *_CURVES_LINK, *_KERNEL_LINK, *_SUMMARY, *_ESTIMATORS)
