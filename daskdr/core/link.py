@@ -9,7 +9,6 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from daskdr.core.arrays import Array
-from daskdr.core.storable import storable
 
 _EVEN_LEVELS = np.linspace(0.025, 0.975, 39)
 _LEVELS = np.concatenate([[0.002, 0.01], _EVEN_LEVELS, [0.99, 0.998]])
@@ -101,7 +100,6 @@ class QuantileDistribution:
         return np.take_along_axis((low + high) / 2, narrowest, axis=1)[:, 0]
 
 
-@storable
 @dataclass(frozen=True)
 class WidenedLink:
     """A link whose distributions are stretched about their medians by `factor`.

@@ -8,7 +8,6 @@ import numpy as np
 
 from daskdr.core.arrays import Array, for_kernel
 from daskdr.core.jit import summing_kernel
-from daskdr.core.storable import storable
 
 # Imputing needs the covariance of the terms, which would dwarf a wider model.
 MAX_IMPUTED_COLUMNS = 2000
@@ -28,7 +27,6 @@ class Treatment(Protocol):
         """Each term as text that `derive` accepts, given the predictors' names."""
 
 
-@storable
 @dataclass(frozen=True)
 class Directions:
     """The indices ``(terms - mean) @ components.T``, and the terms' covariance if it was kept."""

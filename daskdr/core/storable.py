@@ -1,4 +1,4 @@
-"""Fitted state as plain data: a JSON tree and named arrays. Reading it back runs no code."""
+"""The result of a pass as plain data, for checkpoints. Reading it back runs no code."""
 
 import math
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ _MOST_INLINE = 64
 
 
 def storable(cls: Class) -> Class:
-    """Let instances be saved. The class name and its attributes become part of the format."""
+    """Let a checkpoint hold instances. Only the version that wrote one reads it."""
     if STORABLE.setdefault(cls.__name__, cls).__module__ != cls.__module__:
         raise TypeError(f"Two storable classes are called {cls.__name__}.")
     return cls

@@ -16,7 +16,6 @@ from daskdr.core.arrays import Array
 from daskdr.core.link import WidenedLink
 from daskdr.core.moments import Moments
 from daskdr.core.projection import MAX_IMPUTED_COLUMNS, Directions, index_names, indices_of
-from daskdr.core.storable import storable
 from daskdr.errors import InputError
 from daskdr.estimators.base import GroupedEstimator
 from daskdr.estimators.options import instance_of, whole_number
@@ -221,7 +220,6 @@ class IndexModel(IndexPredictor):
         self._remember(rows.inputs)
 
 
-@storable
 class IndexRegression(IndexModel, Regressor):
     """Predict y as a smooth function of a few linear combinations of the columns.
 
@@ -264,7 +262,6 @@ class IndexRegression(IndexModel, Regressor):
         return KernelRegression()
 
 
-@storable
 class IndexClassifier(IndexModel, Classifier):
     """Predict a class from a few linear combinations of the columns.
 

@@ -9,11 +9,9 @@ import numpy as np
 from daskdr.core.arrays import Array
 from daskdr.core.link import Distribution, Link, cell_densities
 from daskdr.core.projection import Directions, Treatment, index_names, indices_of
-from daskdr.core.storable import storable
 from daskdr.passes.census import Inputs
 
 
-@storable
 @dataclass(frozen=True, eq=False)
 class FittedModel:
     """y ≈ link(directions(treatment(x))). It runs inside tasks, and needs no scikit-learn.

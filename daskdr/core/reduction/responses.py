@@ -9,13 +9,11 @@ import numpy as np
 
 from daskdr.core.arrays import Array
 from daskdr.core.quantiles import slice_numbers
-from daskdr.core.storable import storable
 from daskdr.errors import InputError
 
 _LLOYD_ROUNDS = 100
 
 
-@storable
 @dataclass(frozen=True)
 class Slicer:
     """Numbers the cells of a response, or of combinations of several."""
@@ -93,7 +91,6 @@ def cluster_centres(points: Array, weight: Array, count: int, seed: int) -> Arra
     return centres
 
 
-@storable
 @dataclass(frozen=True)
 class Basis:
     """Functions of a response, fixed for one set of rows."""

@@ -18,7 +18,6 @@ from daskdr.core.search.splines import (
     pieces,
     roughness,
 )
-from daskdr.core.storable import storable
 
 RIGID = 1e30
 """The stiffness of a part that is held at zero."""
@@ -31,7 +30,6 @@ _MOST_STIFFNESS = 1e12
 _MARGIN = 0.05
 
 
-@storable
 @dataclass(frozen=True)
 class CurveSum:
     """For each output, ``intercept + slopes @ u + sum(curve(u @ axis - centre))``.

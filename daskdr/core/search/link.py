@@ -18,14 +18,12 @@ from daskdr.core.search.scaling import Observations, TargetScale
 from daskdr.core.smoothing.noise import Noise
 from daskdr.core.smoothing.points import Points
 from daskdr.core.smoothing.support import Support
-from daskdr.core.storable import storable
 
 _SCATTER_ROWS = 2**15
 _STEPS = 15
 _BATCH_ROWS = 2**15
 
 
-@storable
 @dataclass(frozen=True)
 class CurveLink:
     """Curves of the indices, the scale of their target, and its standardised noise variance."""
@@ -100,7 +98,6 @@ class CurveLink:
         return replace(self, curves=replace(self.curves, coefficients=coefficients))
 
 
-@storable
 @dataclass(frozen=True, eq=False)
 class SampledLink:
     """A `Link` of curves, with a sample that tells how y scatters and where the data end.

@@ -13,13 +13,11 @@ from daskdr.core.search.curves import centre_and_spread
 from daskdr.core.search.problem import Problem
 from daskdr.core.search.treatments import Transforms
 from daskdr.core.smoothing.points import indicators
-from daskdr.core.storable import storable
 
 # A value this many deviations out is already hopeless; farther, its square would overflow.
 _FARTHEST = 1e6
 
 
-@storable
 @dataclass(frozen=True)
 class TargetScale:
     """How y becomes the targets: standardised, or one indicator per class (one for two)."""

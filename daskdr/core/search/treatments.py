@@ -9,7 +9,6 @@ import numpy as np
 from scipy.special import ndtri
 
 from daskdr.core.arrays import Array
-from daskdr.core.storable import storable
 
 TREATMENTS = ("raw", "clipped", "monotone")
 
@@ -18,7 +17,6 @@ _CENTRES_TRIED = (0, 2, 5, 10, 15, 20, 25, 30, 35, 38, 40)
 _WIDTHS_TRIED = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01)
 
 
-@storable
 @dataclass(frozen=True)
 class Transforms:
     """A `Treatment` of one term per column.

@@ -19,12 +19,10 @@ from daskdr.core.smoothing.smoother import Smoother
 from daskdr.core.smoothing.support import Support
 from daskdr.core.smoothing.table import Table, tabulate, tabulate_fit
 from daskdr.core.smoothing.training import Training
-from daskdr.core.storable import storable
 
 _MOST_RESIDUALS = 2**15
 
 
-@storable
 @dataclass(frozen=True, eq=False)
 class Curve:
     """Methods take finite queries (n × d), and give each the same answer in any company.

@@ -22,7 +22,6 @@ from daskdr.core.smoothing.scoring import Score, Trial, quick_fit, scored_points
 from daskdr.core.smoothing.smoother import Smoother
 from daskdr.core.smoothing.table import Table, tabulate_fit
 from daskdr.core.smoothing.training import Training
-from daskdr.core.storable import storable
 
 # Below this weight, the rows beyond the Gaussian's cut may matter to the logarithm.
 _THIN_MASS, _LEAST_MASS = 1e-3, 1e-290
@@ -30,7 +29,6 @@ _THIN_MASS, _LEAST_MASS = 1e-3, 1e-290
 _SAMPLED_CUT, _ENOUGH_ROWS = 4.5, 300
 
 
-@storable
 @dataclass(frozen=True, eq=False)
 class Density:
     """The kernel density of the training rows. `window` has degree 0 and no guard."""

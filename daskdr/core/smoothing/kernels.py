@@ -8,7 +8,6 @@ import numpy as np
 
 from daskdr.core.arrays import Array
 from daskdr.core.jit import summing_routine
-from daskdr.core.storable import storable
 
 KERNELS = ("gaussian", "uniform", "epanechnikov", "biweight", "tricube")
 GAUSSIAN, UNIFORM, EPANECHNIKOV, BIWEIGHT, TRICUBE, TAPERED_GAUSSIAN = range(6)
@@ -26,7 +25,6 @@ _TAPER = 3.125
 _TAPER_EDGE = math.exp(-_TAPER)
 
 
-@storable
 @dataclass(frozen=True, eq=False)
 class Window:
     """The settings of a local fit.

@@ -9,10 +9,8 @@ from daskdr.core.arrays import Array
 from daskdr.core.link import Distribution, QuantileDistribution, TypicalRows
 from daskdr.core.smoothing.curve import Curve
 from daskdr.core.smoothing.metrics import apply_map
-from daskdr.core.storable import storable
 
 
-@storable
 @dataclass(frozen=True, eq=False)
 class KernelLink:
     """A `Link` that is a curve over the inputs, after a metric's map if there is one."""

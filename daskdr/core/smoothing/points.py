@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskdr.core.arrays import Array
-from daskdr.core.storable import storable
 
 N_FOLDS = 5
 
@@ -17,7 +16,6 @@ def plain(array: Array) -> Array:
     return np.require(array, np.float64, ["C", "W"])
 
 
-@storable
 @dataclass(frozen=True, eq=False)
 class Points:
     """Points along the last axis. A point is one row, or a share of the rows of a cell.

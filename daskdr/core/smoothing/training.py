@@ -13,7 +13,6 @@ from daskdr.core.smoothing.cells import Cells
 from daskdr.core.smoothing.copies import find_copies
 from daskdr.core.smoothing.kernels import EQUIVALENT_WIDTH, Window
 from daskdr.core.smoothing.points import N_FOLDS, Points, indicators
-from daskdr.core.storable import storable
 
 _UNSCORED_TAIL = 0.005
 _FEWEST_TO_TRIM = 20
@@ -33,7 +32,6 @@ _FEWEST_GROUPS = 400
 _TAIL_START, _MOST_THINNING = 2.0, 16
 
 
-@storable
 @dataclass(frozen=True, eq=False)
 class Extent:
     """Where the inputs lie. `scored` holds the corners of the box whose rows judge a bandwidth."""
@@ -87,7 +85,6 @@ class Totals:
     n_classes: int = 0
 
 
-@storable
 @dataclass(frozen=True, eq=False)
 class Training:
     """The sampled rows as `rows`, with copies merged, and all the rows as `cells`.

@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 
 from daskdr.core.arrays import Array
-from daskdr.core.storable import storable
 from daskdr.errors import InputError
 from daskdr.estimators.reduction.regularized import RegularizedSIR
 from daskdr.passes.rows import Rows
 from daskdr.passes.summary import Summary
 
 
-@storable
 class FunctionalSIR(RegularizedSIR):
     """Functional SIR (Ferré & Yao 2003): each row is a curve, sampled on a shared grid.
 

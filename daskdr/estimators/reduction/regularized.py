@@ -19,7 +19,6 @@ from daskdr.core.reduction.regularized import (
 )
 from daskdr.core.reduction.spectrum import Spectrum
 from daskdr.core.reduction.whitening import Whitening
-from daskdr.core.storable import storable
 from daskdr.errors import InputError
 from daskdr.estimators.options import one_of, whole_number
 from daskdr.estimators.reduction.scaled import ScaledReducer, candidates_of, in_columns
@@ -38,7 +37,6 @@ _RSIR_RESAMPLES = 50
 _MOST_TUNED = 300
 
 
-@storable
 class RegularizedSIR(ScaledReducer):
     """SIR with a Gaussian prior on the directions (Bernard-Michel, Gardes & Girard 2009).
 
@@ -209,7 +207,6 @@ def _best(scores: Array) -> int:
     return int(np.argmax(scores >= scores.max() - 1e-9 * abs(scores.max())))
 
 
-@storable
 class SIRQZ(ScaledReducer):
     """SIR-QZ (Coudret, Liquet & Saracco 2014): a minute ridge, pooled over slicings. One read.
 

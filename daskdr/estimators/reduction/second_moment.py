@@ -11,7 +11,6 @@ from daskdr.core.arrays import Array
 from daskdr.core.reduction.matrices import Slices, hessian
 from daskdr.core.reduction.spectrum import LEAST_SHARE, Spectrum, largest_root, solve_matrix
 from daskdr.core.reduction.whitening import Whitening
-from daskdr.core.storable import storable
 from daskdr.errors import InputError
 from daskdr.estimators.options import number, one_of, parameter_name
 from daskdr.estimators.reduction.base import Reducer
@@ -85,7 +84,6 @@ class SliceCovariancesReducer(SlicedReducer):
         return _with_floor(spectrum, noise, typical, LEAST_SHARE)
 
 
-@storable
 class SAVE(SliceCovariancesReducer):
     """Sliced average variance estimation (Cook & Weisberg 1991), from one read.
 
@@ -100,7 +98,6 @@ class SAVE(SliceCovariancesReducer):
         return second
 
 
-@storable
 class DirectionalRegression(SliceCovariancesReducer):
     """Directional regression (Li & Wang 2007), from one read.
 
@@ -145,7 +142,6 @@ class BlendedReducer(SliceCovariancesReducer):
         return np.inf if self.alpha else self._rank_of_means(n_targets, n_classes)
 
 
-@storable
 class SIRAlpha(BlendedReducer):
     """SIR-α (Li 1991): (1 − α) times the square of SIR's matrix, plus α times SIR-II's.
 
@@ -164,7 +160,6 @@ class SIRAlpha(BlendedReducer):
         return (1 - self.alpha) * first**2 + self.alpha * second
 
 
-@storable
 class SIRSAVE(BlendedReducer):
     """The hybrid of Zhu, Ohtaki & Li (2007): (1 − α) times SIR's matrix, plus α times SAVE's.
 
@@ -182,7 +177,6 @@ class SIRSAVE(BlendedReducer):
         return (1 - self.alpha) * first + self.alpha * second
 
 
-@storable
 class PHD(Reducer):
     """Principal Hessian directions (Li 1992): those along which the mean of y curves most.
 

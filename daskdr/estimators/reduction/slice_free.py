@@ -11,7 +11,6 @@ from daskdr.core.arrays import Array
 from daskdr.core.reduction.matrices import basis_factor, kernel_factor, signed_product
 from daskdr.core.reduction.spectrum import Spectrum, largest_root, solve_matrix, unit_variance
 from daskdr.core.reduction.whitening import Whitening
-from daskdr.core.storable import storable
 from daskdr.estimators.options import number, one_of, whole_number
 from daskdr.estimators.reduction.base import FirstMomentReducer
 from daskdr.passes.needs import Needs
@@ -23,7 +22,6 @@ MAX_TERMS = 500
 MAX_BINS = 4096
 
 
-@storable
 class SeriesIR(FirstMomentReducer):
     """Inverse regression on a few functions of y, from one read.
 
@@ -80,7 +78,6 @@ class SeriesIR(FirstMomentReducer):
         return factor, factor.shape[1], factor.shape[1]
 
 
-@storable
 class PFC(SeriesIR):
     """Principal fitted components (Cook 2007; Cook & Forzani 2008), from one read.
 
@@ -148,7 +145,6 @@ class PFC(SeriesIR):
         return spectrum
 
 
-@storable
 class KernelIR(FirstMomentReducer):
     """Kernel inverse regression (Zhu & Fang 1996) over the rank of y, from one read.
 
@@ -213,7 +209,6 @@ class KernelIR(FirstMomentReducer):
         return self._spectrum(summary, whitening)
 
 
-@storable
 class NearestNeighborIR(FirstMomentReducer):
     """Nearest-neighbour inverse regression (Hsing 1999): each row against the next in y.
 

@@ -14,7 +14,6 @@ from daskdr.core.arrays import Array
 from daskdr.core.reduction.matrices import pooled_factor, slice_factor
 from daskdr.core.reduction.spectrum import Spectrum, solve_factor
 from daskdr.core.reduction.whitening import Whitening
-from daskdr.core.storable import storable
 from daskdr.errors import InputError
 from daskdr.estimators.options import instance_of, one_of, whole_number
 from daskdr.estimators.reduction.base import FirstMomentReducer, Reducer
@@ -108,7 +107,6 @@ class SliceMeansReducer(SlicedReducer, FirstMomentReducer):
         return pooled_factor(factors), rank, sum(ranks) / len(ranks)
 
 
-@storable
 class SIR(SliceMeansReducer):
     """Sliced inverse regression (Li 1991): the directions along which slice means differ most.
 
@@ -166,7 +164,6 @@ def new_reducer(option: Any) -> Any:
     return SIR() if option is None else clone(instance_of("reducer", option, Reducer, "SIR()"))
 
 
-@storable
 class BaggedSIR(SliceMeansReducer):
     """SIR averaged over bootstrap replicates (Kuentz, Liquet & Saracco), from one read.
 
@@ -227,7 +224,6 @@ class BaggedSIR(SliceMeansReducer):
         return Spectrum(values, whitening.matrix @ vectors, floor)
 
 
-@storable
 class AlternatingSIR(SliceMeansReducer):
     """SIR that also reduces several responses (Li, Aragon, Shedden & Thomas-Agnan 2003).
 

@@ -12,7 +12,6 @@ from daskdr.core.reduction.regularized import Axes
 from daskdr.core.reduction.sparse_ridge import residual_criterion, ridge_stage, shrinkage_problem
 from daskdr.core.reduction.spectrum import Spectrum
 from daskdr.core.reduction.whitening import Whitening
-from daskdr.core.storable import storable
 from daskdr.errors import InputError
 from daskdr.estimators.options import one_of, whole_number
 from daskdr.estimators.reduction.paths import lasso_path
@@ -20,7 +19,6 @@ from daskdr.estimators.reduction.scaled import ScaledReducer, candidates_of, in_
 from daskdr.passes.summary import Summary
 
 
-@storable
 class SparseRidgeSIR(ScaledReducer):
     """SR-SIR (Li & Yin 2008): ridge directions, then a Lasso that removes columns. One read.
 

@@ -9,7 +9,6 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from daskdr.core.search.treatments import TREATMENTS, Transforms, fit_treatment
-from daskdr.core.storable import storable
 from daskdr.estimators.base import Estimator
 from daskdr.estimators.options import one_of
 from daskdr.passes.rows import Rows
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 _SAMPLED_VALUES = 2**22
 
 
-@storable
 class ColumnTreatment(OneToOneFeatureMixin, TransformerMixin, Estimator):
     """Clip or straighten the columns that have long tails, and leave the others alone.
 

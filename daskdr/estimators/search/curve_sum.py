@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Self, cast
 from sklearn.utils.validation import check_is_fitted
 
 from daskdr.core.search.link import CurveLink, SampledLink
-from daskdr.core.storable import storable
 from daskdr.engine.scheduling import one_blas_thread
 from daskdr.errors import InputError
 from daskdr.estimators.base import GroupedEstimator
@@ -98,7 +97,6 @@ class CurveSumEstimator(GroupedEstimator, Predictor):
         return self
 
 
-@storable
 class CurveSumRegression(CurveSumEstimator, Regressor):
     """Predict y as a sum of smooth curves, one of each input.
 
@@ -125,7 +123,6 @@ class CurveSumRegression(CurveSumEstimator, Regressor):
     """
 
 
-@storable
 class CurveSumClassifier(CurveSumEstimator, Classifier):
     """Predict the log odds of each class as a sum of smooth curves, one of each input.
 

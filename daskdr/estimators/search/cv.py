@@ -11,7 +11,6 @@ from sklearn.utils.validation import check_is_fitted
 from daskdr.core.link import WidenedLink
 from daskdr.core.search.starts import start_names
 from daskdr.core.search.treatments import TREATMENTS
-from daskdr.core.storable import storable
 from daskdr.engine.scheduling import one_blas_thread
 from daskdr.estimators.index_model import IndexPredictor
 from daskdr.estimators.options import one_of, whole_number
@@ -116,7 +115,6 @@ class IndexSearch(IndexPredictor):
         return grown, curves, chosen
 
 
-@storable
 class IndexRegressionCV(IndexSearch, Regressor):
     """Find the simplest index model that predicts y as well as any other that was tried.
 
@@ -160,7 +158,6 @@ class IndexRegressionCV(IndexSearch, Regressor):
     """
 
 
-@storable
 class IndexClassifierCV(IndexSearch, Classifier):
     """Find the simplest index model that predicts a class as well as any other that was tried.
 

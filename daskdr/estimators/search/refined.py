@@ -10,7 +10,6 @@ import numpy as np
 from daskdr.core.arrays import Array
 from daskdr.core.search.finish import FoundIndices
 from daskdr.core.search.starts import start_names
-from daskdr.core.storable import storable
 from daskdr.engine.scheduling import one_blas_thread
 from daskdr.errors import InputError
 from daskdr.estimators.options import one_of, whole_number
@@ -23,7 +22,6 @@ from daskdr.passes.rows import Rows
 from daskdr.passes.summary import Summary
 
 
-@storable
 class RefinedIndices(Reducer):
     """Move a reducer's directions to where they predict the target best.
 

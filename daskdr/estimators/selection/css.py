@@ -13,7 +13,6 @@ import numpy as np
 from daskdr.core.arrays import Array
 from daskdr.core.selection.submodels import Problem, draw_subsets, score_solved, score_subsets
 from daskdr.core.selection.sufficient import sufficient_columns
-from daskdr.core.storable import storable
 from daskdr.engine.verbs import fan_out
 from daskdr.errors import InputError
 from daskdr.estimators.options import number, parameter_name, whole_number
@@ -30,7 +29,6 @@ _DEFAULT_SIZE = 10
 _BATCH = 6400
 
 
-@storable
 class CSS(Selector):
     """Choose the columns that recur in the small submodels closest to the full index.
 

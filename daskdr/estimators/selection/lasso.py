@@ -9,7 +9,6 @@ import numpy as np
 from daskdr.core.arrays import Array
 from daskdr.core.reduction.spectrum import solve_factor
 from daskdr.core.reduction.whitening import LEAST_VARIANCE, unit_scale, whiten
-from daskdr.core.storable import storable
 from daskdr.estimators.reduction.paths import lasso_path
 from daskdr.estimators.selection.base import Selector
 from daskdr.passes.summary import Summary
@@ -18,7 +17,6 @@ from daskdr.passes.summary import Summary
 _LEAST_GAIN = 1e-4
 
 
-@storable
 class LassoSelector(Selector):
     """Choose columns by shrinking each out of all directions at once, with no further read.
 

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from daskdr.core.storable import storable
 from daskdr.errors import InputError
 from daskdr.estimators.predictors import Classifier
 from daskdr.estimators.smoothing.local import LocalEstimator
 from daskdr.passes.rows import Rows
 
 
-@storable
 class KernelClassifier(LocalEstimator, Classifier):
     """Local logistic regression, for two or more classes with labels of any kind.
 

@@ -15,7 +15,6 @@ from daskdr.core.smoothing.density import Density, rule_of_thumb, score_density
 from daskdr.core.smoothing.kernels import Window
 from daskdr.core.smoothing.scoring import Trial
 from daskdr.core.smoothing.training import Training
-from daskdr.core.storable import storable
 from daskdr.errors import InputError
 from daskdr.estimators.base import Estimator
 from daskdr.estimators.smoothing.windowed import SCORED_SAMPLE, WindowEstimator, start_selection
@@ -43,7 +42,6 @@ class DensityEstimator(DensityMixin, Estimator):
         raise NotImplementedError
 
 
-@storable
 class KernelDensity(WindowEstimator, DensityEstimator):
     """A kernel density estimate from one read of any catalog.
 

@@ -12,7 +12,6 @@ from daskdr.core.smoothing.metrics import (
     principal_map,
     smoothed_derivative_map,
 )
-from daskdr.core.storable import storable
 from daskdr.errors import InputError
 from daskdr.estimators.options import one_of, whole_number
 from daskdr.estimators.smoothing.regression import KernelRegression
@@ -22,7 +21,6 @@ from daskdr.passes.rows import Rows
 _MOST_GRID_POINTS = 20_000
 
 
-@storable
 class FunctionalKernelRegression(KernelRegression):
     """Kernel regression whose rows are curves, sampled on one shared grid.
 

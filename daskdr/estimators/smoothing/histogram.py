@@ -21,7 +21,6 @@ from daskdr.core.smoothing.histogram import (
     log_density_in_bins,
     usual_bin_counts,
 )
-from daskdr.core.storable import storable
 from daskdr.errors import InputError
 from daskdr.estimators.options import one_of, whole_number
 from daskdr.estimators.smoothing.density import DensityEstimator
@@ -36,7 +35,6 @@ if TYPE_CHECKING:
 _MOST_INPUTS = 32
 
 
-@storable
 class Histogram(DensityEstimator):
     """Exact counts in bins, as a density. Bins are [a, b), and the last is closed.
 

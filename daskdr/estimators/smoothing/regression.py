@@ -8,7 +8,6 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from daskdr.core.smoothing.likelihood import FAMILY_RANGE
-from daskdr.core.storable import storable
 from daskdr.errors import InputError
 from daskdr.estimators.options import one_of, whole_number
 from daskdr.estimators.predictors import Regressor
@@ -17,7 +16,6 @@ from daskdr.passes.mapping import in_double
 from daskdr.passes.rows import Rows
 
 
-@storable
 class KernelRegression(LocalEstimator, Regressor):
     """Local polynomial regression, with a leave-one-out bandwidth from one read of any catalog.
 
