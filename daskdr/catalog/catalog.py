@@ -20,7 +20,7 @@ from daskdr.catalog.survey import Survey, read_blocks, survey
 from daskdr.core.arrays import Array
 from daskdr.engine.blocks import Blocks
 from daskdr.engine.verbs import to_array
-from daskdr.errors import ColumnError, InputError
+from daskdr.errors import ColumnError, InputError, option
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -33,6 +33,9 @@ def open_catalog(
     derive: Mapping[str, str] | None = None,
     missing: Missing = None,
     table: str | int | None = None,
+    format: str | None = None,
+    delimiter: str | None = None,
+    header: int | str | Sequence[str] | None = None,
     sample_dims: str | Sequence[str] | None = None,
 ) -> Catalog:
     """Open a table without reading its rows.
@@ -50,21 +53,32 @@ def open_catalog(
         The values that stand for "missing": a number, a list, or a mapping from column to
         either. Codes are guessed for the columns that this leaves open; ``[]`` means none.
     table
-        The FITS extension or the group to read, where a file holds several.
+        The FITS extension, group or table to read, where a file holds several.
+    format : str, default None
+        Overrules the format that the file's first bytes suggest: "text", "csv", "tsv", "ecsv",
+        "sextractor", "cds", "mrt", "ipac", "mesa", "daophot", "fixed_width_two_line", "votable",
+        "fits", "hdf5" or "parquet". In "csv" and "tsv", # does not begin a comment.
+    delimiter : str, default None
+        The character between the cells of text, or "tab" or "space". By default it is guessed.
+    header : int, list of str or "none", default None
+        The line of text that names the columns, counted from 1; or the names, for a file that
+        has none; or "none", to number the columns. By default it is guessed.
     sample_dims
         The dimensions of an xarray or a cube that count as rows.
     """
     dims = (sample_dims,) if isinstance(sample_dims, str) else tuple(sample_dims or ()) or None
     if isinstance(source, Catalog):
         return source.extended(where, derive or {}, missing)
-    return _whole(_open_source(source, "X", table, dims)).extended(where, derive or {}, missing)
+    stated = {"table": table, "format": format, "delimiter": delimiter, "header": header}
+    stated = {name: value for name, value in stated.items() if value is not None}
+    return _whole(_open_source(source, "X", dims, **stated)).extended(where, derive or {}, missing)
 
 
 def as_catalog(data: Any, role: str, sample_dims: tuple[str, ...] | None = None) -> Catalog:
     """Whatever was passed as `role`, as a catalog."""
     if isinstance(data, Catalog):
         return data
-    return _whole(_open_source(data, role, None, sample_dims))
+    return _whole(_open_source(data, role, sample_dims))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -205,6 +219,14 @@ class Catalog:
         codes = self.codes if missing is None else Codes.stated(missing, schema)
         return Catalog(self.source, schema, tuple(variables.values()), formula, codes)
 
+    def with_text(self, names: Iterable[str]) -> Catalog:
+        """With these stored columns as they are spelt, if the source is text of no types."""
+        if (source := self.source.with_text(set(names))) is self.source:
+            return self
+        source.locations, schema = self.source.locations, Schema(source)
+        schema.variables = self.schema.variables
+        return replace(self, source=source, schema=schema)
+
     def dtype_of(self, variable: Variable) -> np.dtype[Any]:
         """The type of a variable's values, in native byte order; `object` for text."""
         if (field := self.schema.field_of(variable)) is None:
@@ -269,18 +291,18 @@ def is_location(data: Any) -> bool:
 
 
 def _open_source(
-    data: Any, role: str, table: str | int | None, sample_dims: tuple[str, ...] | None
+    data: Any, role: str, sample_dims: tuple[str, ...] | None, **stated: Any
 ) -> Source:
     several = role == "X" and isinstance(data, list | tuple) and data and is_location(data[0])
     if not (is_location(data) or several):
-        if table is not None:
-            raise InputError("`table` picks a table within a file; this source is not a file.")
+        for name in stated:
+            raise InputError(f"{option(name)} applies to a file; this source is not a file.")
         return as_source(data, role, sample_dims)
     if role != "X":
         raise InputError(f"{role} must hold values, not a name: pass catalog[{str(data)!r}].")
     from daskdr.catalog import formats
 
-    return formats.open_source(data, table, sample_dims)
+    return formats.open_source(data, sample_dims=sample_dims, **stated)
 
 
 def _whole(source: Source) -> Catalog:

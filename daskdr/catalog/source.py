@@ -1,7 +1,7 @@
 """What every format and in-memory container provides: columns, and rows on request."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -97,6 +97,10 @@ class Source(ABC):
     def prepare(self, names: Sequence[str]) -> None:  # noqa: B027
         """Get ready to read these columns. Text is parsed now, which may widen their types."""
 
+    def with_text(self, names: Collection[str]) -> "Source":
+        """With these columns as the text that spells them, if the source is text of no types."""
+        return self
+
     def chunk_bounds(self, name: str) -> Array | None:
         """The row numbers, from 0 to `n_rows`, at which a column's stored chunks begin and end.
 
@@ -119,6 +123,9 @@ class RangeSource(Source):
     @abstractmethod
     def read(self, names: Sequence[str], start: int, stop: int) -> Table:
         """Rows `start` to `stop` of the named columns. Thread-safe; raises `ReadError`."""
+
+    def with_text(self, names: Collection[str]) -> "RangeSource":
+        return self
 
     def stream_bounds(self) -> Array | None:
         """The row numbers between which rows can only be decoded in order, if there are such."""

@@ -33,7 +33,18 @@ Missing = Annotated[
         "for one, or none. May be repeated.",
     ),
 ]
-Table = Annotated[str | None, option("Reading", "NAME", "The FITS extension or the group to read.")]
+Table = Annotated[str | None, option("Reading", "NAME", "The extension, group or table to read.")]
+Format = Annotated[
+    str | None,
+    option("Reading", "NAME", "The file's format, such as csv, cds, ipac or sextractor."),
+]
+Delimiter = Annotated[
+    str | None, option("Reading", "CHAR", "What separates the cells: a character, tab or space.")
+]
+Header = Annotated[
+    str | None,
+    option("Reading", "LINE", "The line of names, from 1; or the names, as a,b,c; or none."),
+]
 SampleDims = Annotated[
     str | None, option("Reading", "DIMS", "The dimensions of a cube that count as rows: y,x.")
 ]
@@ -53,6 +64,9 @@ def reading(
     derive: Derive = None,
     missing: Missing = None,
     table: Table = None,
+    format: Format = None,
+    delimiter: Delimiter = None,
+    header: Header = None,
     sample_dims: SampleDims = None,
 ) -> Reading:
     """The options of `open_catalog`. A command gets these in place of its parameter `reading`."""
@@ -62,5 +76,14 @@ def reading(
         "derive": pairs("--derive", "NAME=EXPR", derive),
         "missing": missing_codes(missing) if missing else None,
         "table": int(table) if table and table.isdecimal() else table,
+        "format": format,
+        "delimiter": delimiter,
+        "header": _header(header),
         "sample_dims": split_list(sample_dims) if sample_dims else None,
     }
+
+
+def _header(text: str | None) -> int | str | list[str] | None:
+    if text is None or text == "none":
+        return text
+    return int(text) if text.isdecimal() else split_list(text)

@@ -27,7 +27,7 @@ from daskdr.workflows.notes import noting
 from daskdr.workflows.options import FitOptions
 from daskdr.workflows.plain_data import as_plain_data
 from daskdr.workflows.preparation import Prepared, prepare
-from daskdr.workflows.reading import MODEL, opened_catalog
+from daskdr.workflows.reading import MODEL, STORAGE_OPTIONS, opened_catalog
 from daskdr.workflows.rivals import predictors, rival_models
 from daskdr.workflows.scores import clearly_beats, exact_scores, sampled_scores
 from daskdr.workflows.summary import describe_model, describe_rows, describe_run
@@ -36,7 +36,7 @@ from daskdr.workflows.uncertainty import coefficient_errors
 SUMMARY, REPORT = "summary.json", "report.html"
 FILES = (MODEL, SUMMARY, REPORT)
 
-_READING = ("where", "derive", "missing", "table", "sample_dims")
+_READING = ("where", "derive", "missing", *STORAGE_OPTIONS)
 
 
 @dataclass(frozen=True, repr=False)

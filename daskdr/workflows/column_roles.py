@@ -10,7 +10,7 @@ from daskdr.core.arrays import Array
 
 _IDENTIFIER = re.compile(
     r"(^|_)(ids?|healpix|hpx|htm)(_?\d*)$|^id_|(?<!centro)(?<!gr)(?<!val)id\d*$"
-    r"|^(run|rerun|camcol|field|plate|tile)$"
+    r"|^(run|rerun|camcol|field|plate|tile|unnamed_0(_\d+)?)$"
 )
 _NUMBERING = re.compile(r"(^|_)(idx|index|number|num|no|seq|recno|key|row)(_\d+)?$")
 _CLEAR_ERROR = re.compile(r"(^|_)(err|error|ivar|uncertainty)(\d|lo|hi|low|up|high)?(_|$)")

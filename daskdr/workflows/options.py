@@ -33,7 +33,7 @@ class FitOptions:
     features, exclude
         Lists of column names, patterns such as ``mag_*``, ranges such as ``u..z``, or expressions.
         By default the features are the numeric columns that look like measurements.
-    where, derive, missing, table, sample_dims
+    where, derive, missing, table, format, delimiter, header, sample_dims
         As in `open_catalog`.
     classify
         Whether the target holds classes. By default it does if it is text, or only 0 and 1.
@@ -89,6 +89,9 @@ class FitOptions:
     test_fraction: float | None = None
     test_where: str | None = None
     seed: int = 0
+    format: str | None = None
+    delimiter: str | None = None
+    header: int | str | Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         for name in _NAMING:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from daskdr.catalog.alignment import Aligned
+from daskdr.catalog.catalog import Catalog
 from daskdr.catalog.locations import Location, PathLike
 from daskdr.catalog.source import Column
 from daskdr.catalog.writing import check_table_output, write_table
@@ -89,7 +90,10 @@ def predict(
     catalog = opened_catalog(source, rename, **reading)
     catalogs = {"X": (features := model_features(fitted, catalog))}
     if keep:
-        catalogs["keep"] = features.of(chosen_columns(catalog, keep).variables)
+        kept = features.of(chosen_columns(catalog, keep).variables)
+        if Location.of(output).name.lower().endswith(".csv"):
+            kept = _as_spelt(kept, features)
+        catalogs = {"X": (features := kept.of(features.variables)), "keep": kept}
     aligned = Aligned(catalogs, verbatim=["keep"])
     columns = [*(catalogs["keep"].described() if keep else ()), *table.columns]
     lengths = features.counted(aligned.bounds["X"])[1]
@@ -133,6 +137,13 @@ def _table(
     if impute and (model.directions is None or model.directions.covariance is None):
         raise InputError(f"Only models of up to {MAX_IMPUTED_COLUMNS:,} columns can impute.")
     return PredictionTable(results, labels, impute)
+
+
+def _as_spelt(kept: Catalog, features: Catalog) -> Catalog:
+    """From text to text, cells that enter no sum are copied, so that 700.10 keeps its zero."""
+    derived = [each for each in kept.variables if kept.schema.field_of(each) is None]
+    computed = features.of([*features.variables, *derived]).reader().stored
+    return kept.with_text(set(kept.reader().stored) - set(computed))
 
 
 def _floats(names: Sequence[str], unit: str | None = None) -> list[Column]:

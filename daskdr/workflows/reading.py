@@ -22,6 +22,7 @@ from daskdr.passes.mapping import match_features
 from daskdr.passes.model import FittedModel
 
 MODEL = "model.zarr"
+STORAGE_OPTIONS = ("table", "format", "delimiter", "header", "sample_dims")
 
 
 class HasModel(Protocol):
@@ -57,7 +58,7 @@ def store_of(model: GivenModel) -> str | None:
 def opened_catalog(source: Any, rename: Mapping[str, str] | None = None, **reading: Any) -> Catalog:
     """The catalog with its columns renamed from old to new, once the workers can read it."""
     announce("Opening the catalog")
-    stored = {name: reading.pop(name, None) for name in ("table", "sample_dims")}
+    stored = {name: reading.pop(name, None) for name in STORAGE_OPTIONS}
     catalog = open_catalog(source, **stored)
     if rename:
         catalog = _renamed(catalog, rename)

@@ -3,10 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from dataclasses import replace
+from functools import partial
 
+from daskdr.catalog.formats.archives import cds_description, vizier_table, with_tabs
 from daskdr.catalog.formats.astropy_meta import apply_masks
-from daskdr.catalog.formats.detection import detect, format_by_suffix
+from daskdr.catalog.formats.detection import (
+    DELIMITED,
+    READ_WHOLE,
+    FileOptions,
+    HeaderOption,
+    detect,
+    format_by_suffix,
+)
 from daskdr.catalog.formats.folders import catalog_files, hats_partitions, hive_columns
 from daskdr.catalog.formats.parts import PartsSource
 from daskdr.catalog.locations import Location, PathLike
@@ -24,12 +34,16 @@ def open_source(
     location: PathLike | Sequence[PathLike],
     table: str | int | None = None,
     sample_dims: tuple[str, ...] | None = None,
+    *,
+    format: str | None = None,
+    delimiter: str | None = None,
+    header: HeaderOption = None,
 ) -> Source:
     """Open a file, folder, glob or URL, or several of them in turn, as one table.
 
-    `table` is the FITS extension, the HDF5 or zarr group, or the table of a VOTable. With
-    `sample_dims`, the one file or store is a cube.
+    The options are those of `open_catalog`. With `sample_dims`, the one file or store is a cube.
     """
+    options = FileOptions.checked(table, format, delimiter, header)
     given = [location] if isinstance(location, str | os.PathLike) else location
     patterns = tuple(Location.of(each) for each in given)
     if not patterns:
@@ -39,7 +53,7 @@ def open_source(
     if sample_dims:
         source = _open_cube(found, label, table, sample_dims)
     else:
-        parts = _open_each(found, table, 1)
+        parts = _open_each(found, options, 1)
         source = parts[0] if len(parts) == 1 else PartsSource(label, parts)
     source.locations = patterns
     return source
@@ -86,31 +100,37 @@ def _open_cube(
     return source
 
 
-def _open_each(found: list[Location], table: str | int | None, n_parts: int) -> list[RangeSource]:
+def _open_each(found: list[Location], options: FileOptions, n_parts: int) -> list[RangeSource]:
     """Open each location. Together they are one of `n_parts` parts of the catalog."""
 
     def open_one(number: int) -> RangeSource:
-        return _open(found[number], table, n_parts * len(found))
+        return _open(found[number], options, n_parts * len(found))
 
     kinds = {format_by_suffix(each.name) for each in found}
     if kinds == {"text"} and len(found) >= _MANY_FILES:
         parts = Blocks(len(found), open_one, in_memory=True)
-        return collect(parts, label=f"Parsing {len(found)} files")
+        return _with_same_text(collect(parts, label=f"Parsing {len(found)} files"))
     if kinds == {"parquet"}:
         return found[0].map(open_one, range(len(found)))
-    return list(map(open_one, range(len(found))))
+    return _with_same_text(list(map(open_one, range(len(found)))))
 
 
-def _open(location: Location, table: str | int | None, n_parts: int) -> RangeSource:
+def _with_same_text(parts: list[RangeSource]) -> list[RangeSource]:
+    """Labels such as 0123 or 12A in one part make text of the numbers beside them in another."""
+    texts = {name for part in parts for name, column in part.columns.items() if column.is_text}
+    return [part.with_text(texts) for part in parts]
+
+
+def _open(location: Location, options: FileOptions, n_parts: int) -> RangeSource:
     if _is_zarr(location):
         from daskdr.catalog.formats.zarr_store import ZarrSource
 
-        return ZarrSource(location, table)
+        return ZarrSource(location, options.table)
     is_folder = location.is_folder()
     may_be_hats = is_folder or _may_be_hats_on_web(location)
     if may_be_hats and (hats := hats_partitions(location)):
         files, claimed = hats
-        source = PartsSource(str(location), _open_each(files, table, n_parts))
+        source = PartsSource(str(location), _open_each(files, options, n_parts))
         if claimed not in (None, source.n_rows):
             raise ReadError(
                 f"{location} should have {claimed:,} rows but its partitions hold "
@@ -118,9 +138,9 @@ def _open(location: Location, table: str | int | None, n_parts: int) -> RangeSou
             )
         return source
     if not is_folder:
-        return apply_masks(_open_file(location, table, n_parts))
+        return apply_masks(_open_file(location, options, n_parts))
     names = catalog_files(location)
-    parts = _open_each([location / name for name in names], table, n_parts)
+    parts = _open_each([location / name for name in names], options, n_parts)
     return PartsSource(str(location), parts, hive_columns(names))
 
 
@@ -130,8 +150,9 @@ def _is_zarr(location: Location) -> bool:
     return any((location / name).info() for name in _ZARR_DOCUMENTS)
 
 
-def _open_file(location: Location, table: str | int | None, n_parts: int) -> RangeSource:
+def _open_file(location: Location, options: FileOptions, n_parts: int) -> RangeSource:
     kind, file = detect(location)
+    kind, table = options.format or kind, options.table
     if kind == "fits":
         from daskdr.catalog.formats.fits import open_fits
 
@@ -144,7 +165,9 @@ def _open_file(location: Location, table: str | int | None, n_parts: int) -> Ran
         from daskdr.catalog.formats.whole import read_votable
 
         return read_votable(file, table)
-    if table is not None:
+    if kind in DELIMITED and (chosen := vizier_table(file, table)):
+        file = chosen
+    elif table is not None:
         raise ReadError(
             f"{location} holds a single table, so {option('table', table)} does not apply."
         )
@@ -152,12 +175,33 @@ def _open_file(location: Location, table: str | int | None, n_parts: int) -> Ran
         from daskdr.catalog.formats.parquet import ParquetSource
 
         return ParquetSource(file)
-    if kind in ("ipac", "mrt"):
-        from daskdr.catalog.formats.whole import read_whole
+    return _open_text(location, file, kind, options, n_parts)
 
-        return read_whole(file, f"ascii.{kind}")
+
+def _open_text(
+    location: Location, file: Location, kind: str, options: FileOptions, n_parts: int
+) -> RangeSource:
+    from daskdr.catalog.formats.whole import read_whole
+
+    may_be_cds = options.format == "cds" or (options.format is None and kind == "text")
+    if may_be_cds and (description := cds_description(file)):
+        return read_whole(file, "cds", description)
+    if kind in READ_WHOLE:
+        return read_whole(file, kind)
+    from daskdr.catalog.formats.declared import ecsv_header, sextractor_header
     from daskdr.catalog.formats.text import TextSource
+    from daskdr.catalog.formats.text.header import find_header
 
+    if kind == "fixed_width_two_line":
+        file, options = with_tabs(file), replace(options, delimiter="\t")
+    declared = {"ecsv": ecsv_header, "sextractor": sextractor_header}
+    header = file.attempt(partial(declared.get(kind, partial(find_header, options=options)), file))
+    held_bytes = _HELD_TEXT_BYTES // n_parts
+    reopen = partial(_reopen, location, options, n_parts)
     return TextSource(
-        file, is_ecsv=kind == "ecsv", held_bytes=_HELD_TEXT_BYTES // n_parts, may_wait=n_parts == 1
+        file, header.with_text(options.texts), reopen, held_bytes, may_wait=n_parts == 1
     )
+
+
+def _reopen(location: Location, options: FileOptions, n_parts: int, texts: Set[str]) -> RangeSource:
+    return _open_file(location, replace(options, texts=options.texts | texts), n_parts)

@@ -30,9 +30,15 @@ def open_fits(location: Location, table: str | int | None) -> RangeSource:
         with location.open() as file, fits.open(file, memmap=False) as hdus:
             number = _choose_extension(hdus, table, location)
             if isinstance(hdus[number], fits.TableHDU):
-                from daskdr.catalog.formats.whole import read_whole
+                from astropy.table import Table as AstropyTable
 
-                return read_whole(location, "fits", hdu=number)
+                from daskdr.catalog.formats.whole import WholeSource
+
+                return WholeSource(
+                    location,
+                    lambda file: AstropyTable.read(file, format="fits", hdu=number),
+                    number,
+                )
             return FitsSource(location, hdus[number], number)
 
     with ignoring_warnings():

@@ -1,6 +1,6 @@
 """Several files as one table."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -73,6 +73,12 @@ class PartsSource(RangeSource):
                 table[name] = self._constants[name][number : number + 1].repeat(high - low)
             tables.append(table)
         return {name: self._join(name, [table[name] for table in tables]) for name in names}
+
+    def with_text(self, names: Collection[str]) -> RangeSource:
+        parts = [part.with_text(names) for part in self._parts]
+        if not all(part is not old for part, old in zip(parts, self._parts, strict=True)):
+            return self
+        return PartsSource(self.label, parts, self._constants)
 
     def chunk_bounds(self, name: str) -> Array | None:
         if name in self._constants:

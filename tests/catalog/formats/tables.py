@@ -10,8 +10,8 @@ from daskdr.catalog.writing import write_table
 from daskdr.engine.blocks import Blocks
 
 
-def read_all(location, table=None):
-    source = open_source(location, table)
+def read_all(location, table=None, **options):
+    source = open_source(location, table, **options)
     return source.read(list(source.columns), 0, source.n_rows)
 
 

@@ -9,8 +9,8 @@ from astropy.table import MaskedColumn, Table
 
 import daskdr
 from daskdr.catalog import formats
-from daskdr.catalog.formats import open_source, text_file
-from daskdr.catalog.formats.text import TextSource
+from daskdr.catalog.formats import open_source
+from daskdr.catalog.formats.text import TextSource, stretches
 from daskdr.errors import DaskdrWarning, ReadError
 from tests.catalog.formats.tables import assert_same, read_all
 
@@ -38,7 +38,7 @@ SPELLINGS = {
     "padded title": "Bright galaxies,,\n,,\n" + CLEAN,
     "title of three words": "Some bright galaxies\n\n" + SPACED,
     "commented names": "# From the survey\n#" + CLEAN,
-    "commented spaced names": "# a b c\n# " + SPACED,
+    "commented spaced names": "# from the survey\n# " + SPACED,
     "comments and blank rows": CLEAN.replace("a\n", "a\n\n,,\n  \n# more\n") + "\n# end\n",
     "padded cells": CLEAN.replace(",", " , "),
     "quoted": '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1],
@@ -162,10 +162,10 @@ def test_late_faults_name_their_line(text, in_pieces):
 
 
 def test_column_that_turns_out_to_be_text(text, in_pieces):
-    words = {row: f"{row},{row}A" for row in range(500, 1000)} | {0: "0,007"}
+    words = {row: f"{row},{row}A" for row in range(500, 1000)} | {0: "0,07"}
     with pytest.warns(DaskdrWarning, match="line 502 has '500A'.* read as text"):
         values = read_all(text(numbered(1000, words)))["b"]
-    assert values[[0, 1, 999]].tolist() == ["007", "1", "999A"]
+    assert values[[0, 1, 999]].tolist() == ["07", "1", "999A"]
 
 
 @pytest.mark.parametrize("cell", ["missing", "<{}e-3", "({})"])
@@ -212,7 +212,7 @@ def test_bytes_that_are_not_utf8_spoil_only_their_character(tmp_path):
 @pytest.fixture
 def parsed(in_pieces, monkeypatch):
     """The columns of each parse of a whole file, of which only a few lines are sampled."""
-    monkeypatch.setattr(text_file, "_SAMPLE_BYTES", 0)
+    monkeypatch.setattr(stretches, "_SAMPLE_BYTES", 0)
     parses, parse = [], TextSource._parse
     monkeypatch.setattr(
         TextSource,

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 TEXT_NULLS = ("", "null", "NULL", "Null", "NA", "N/A", "n/a", "#N/A", "--", "nan", "NaN", "\\N")
-_PLACEHOLDERS = ("None", "none", "na", "<NA>", "-", "---", "...", "?", "—", "–", "INDEF")
-NUMBER_NULLS = (*TEXT_NULLS, *_PLACEHOLDERS)
+_PLACEHOLDERS = ("None", "none", "na", "<NA>", "...", "?", "—", "–", "INDEF")
+NUMBER_NULLS = (*TEXT_NULLS, *_PLACEHOLDERS, *("-" * count for count in range(1, 21)))
 
 _ANY_NUMBER = re.compile(r"(?i)[-+−]?((\d+[.,]?\d*|[.,]\d+)([ed][-+]?\d+)?|inf(inity)?)")
 _PLAIN_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?|nan)$"
@@ -19,6 +19,7 @@ _PLAIN_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?|nan)$"
 _COMMA_GROUPS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(,\d{3}|\.\d+)$"
 _POINT_GROUPS = r"^[-+]?[1-9]\d{0,2}(\.\d{3})+,\d+$"
 _BOOLEAN = r"(?i)^(true|false|0|1)$"
+_PADDED = r"^0\d{2,}$"  # Hours and months, which have two digits, stay numbers.
 _FEW_WORDS = 3
 
 
@@ -29,6 +30,8 @@ class Strays:
     count: int
     row: int
     value: str
+    are_labels: bool
+    """Whether some are digits that a number would not keep."""
 
 
 def is_number(cell: str) -> bool:
@@ -39,6 +42,17 @@ def is_number(cell: str) -> bool:
 def is_word(cell: str) -> bool:
     """Whether a cell is neither a number nor a null."""
     return cell not in NUMBER_NULLS and not is_number(cell)
+
+
+def is_name(cell: str) -> bool:
+    """Whether a cell is a word with a letter, unlike a limit such as <0.5 or a time of day."""
+    return is_word(cell) and re.search(r"[^\W\d]", re.sub(r"\d[eE][-+]?\d", "", cell)) is not None
+
+
+def may_be_padded(cells: list[str]) -> bool:
+    """Whether whole numbers all have one length, as they do if zeros fill them out."""
+    values = [cell for cell in cells if cell not in NUMBER_NULLS]
+    return all(cell.isdecimal() and 2 < len(cell) == len(values[0]) for cell in values)
 
 
 def guess_type(cells: list[str]) -> np.dtype[Any]:
@@ -53,16 +67,11 @@ def guess_type(cells: list[str]) -> np.dtype[Any]:
     words = {cell for cell in {*values} - {*numbers} if re.search(r"[^\W\d_eE]", cell)}
     if 2 * len(numbers) < len(values) and (not numbers or len(words) > _FEW_WORDS):
         return np.dtype(object)
-    if any(re.fullmatch(r"\d{16,19}\.0*", cell) for cell in numbers):
+    if any(re.fullmatch(r"-?\d{16,20}(\.0*)?", cell) for cell in numbers):
         numbers = [re.sub(r"\.0*$", "", cell) for cell in numbers]
-    return np.dtype(np.int64 if all(cell.lstrip("+-").isdecimal() for cell in numbers) else float)
-
-
-def declared_type(name: str) -> np.dtype[Any]:
-    """The type in which values of an ECSV datatype are held."""
-    if not re.fullmatch(r"bool|(u?int|float)\d+", name):
-        return np.dtype(object)
-    return np.dtype({"float16": "float32", "float128": "float64"}.get(name, name))
+    if not all(cell.lstrip("+-").isdecimal() for cell in numbers):
+        return np.dtype(float)
+    return np.dtype(object if any(re.match(_PADDED, cell) for cell in numbers) else np.int64)
 
 
 def arrow_type(dtype: np.dtype[Any]) -> Any:
@@ -78,13 +87,15 @@ def trimmed(cells: Any, nulls: tuple[str, ...]) -> Any:
 
 def to_numbers(cells: Any, expected: Any, decimal: str | None) -> tuple[Any, Strays | None]:
     """Text as numbers of the expected type, or of a wider one if they need it."""
-    spelt = cells
+    spelt, is_whole = cells, pa.types.is_integer(expected)
+    is_label = pc.match_substring_regex(cells, _PADDED) if is_whole else pa.scalar(False)
+    has_labels = is_whole and bool(pc.any(is_label).as_py())
     if decimal == ",":
         # Beside decimal commas, a point may separate thousands: it must not pass as a number.
         spelt = pc.replace_substring(spelt, ".", "?")
     if decimal != ".":
         spelt = pc.replace_substring(spelt, ",", ".")
-    if (numbers := _cast(spelt, [expected])) is not None:
+    if not has_labels and (numbers := _cast(spelt, [expected])) is not None:
         return numbers, None
     for groups, mark in [(_COMMA_GROUPS, ","), (_POINT_GROUPS, ".")]:
         if pc.any(is_grouped := pc.match_substring_regex(cells, groups)).as_py():
@@ -92,20 +103,24 @@ def to_numbers(cells: Any, expected: Any, decimal: str | None) -> tuple[Any, Str
             spelt = pc.if_else(is_grouped, plain, spelt)
     spelt = pc.replace_substring(pc.utf8_ltrim(spelt, "+"), "−", "-")
     spelt = pc.replace_substring_regex(spelt, r"([\d.])[dD]([-+]?\d)", r"\1e\2")
-    is_valid = pc.match_substring_regex(
-        spelt, _BOOLEAN if expected == pa.bool_() else _PLAIN_NUMBER
-    )
-    is_stray, strays = pc.invert(is_valid), None
-    if pa.types.is_integer(expected):
-        spelt = pc.replace_substring_regex(spelt, r"^(\d{16,})\.0*$", r"\1")
-        # Digits beyond 64 bits are an identifier, which a float would round.
-        is_stray = pc.or_(is_stray, pc.match_substring_regex(spelt, r"^(\d{21,}|[2-9]\d{19})$"))
-    if count := pc.sum(is_stray).as_py():
-        row = pc.index(is_stray, True).as_py()
-        strays = Strays(count, row, cells[row].as_py())
-        spelt = pc.if_else(is_stray, None, spelt)
-    wider = [pa.int64(), pa.uint64()] if pa.types.is_integer(expected) else []
-    return _cast(spelt, [expected, *wider, pa.float64()]), strays
+    pattern = _BOOLEAN if expected == pa.bool_() else _PLAIN_NUMBER
+    is_stray = pc.or_(pc.invert(pc.match_substring_regex(spelt, pattern)), is_label)
+    spelt, kinds = pc.if_else(is_stray, None, spelt), [expected]
+    if is_whole:
+        spelt = pc.replace_substring_regex(spelt, r"\.0*$", "")
+        kinds += [pa.int64(), pa.uint64()]
+    if (numbers := _cast(spelt, kinds)) is None:
+        # So many digits are an identifier, which a float would round.
+        is_long = pc.match_substring_regex(spelt, r"^-?\d{16,}$")
+        is_stray, has_labels = (
+            pc.or_kleene(is_stray, is_long),
+            has_labels or pc.any(is_long).as_py(),
+        )
+        numbers = pc.if_else(is_long, None, spelt).cast(pa.float64())
+    if not (count := pc.sum(is_stray).as_py()):
+        return numbers, None
+    row = pc.index(is_stray, True).as_py()
+    return numbers, Strays(count, row, cells[row].as_py(), bool(has_labels))
 
 
 def _cast(cells: Any, kinds: list[Any]) -> Any:
@@ -121,5 +136,5 @@ def _cast(cells: Any, kinds: list[Any]) -> Any:
 def to_vectors(cells: Any, dtype: np.dtype[Any], width: int) -> Any:
     """Cells that hold JSON arrays, as lists of one length."""
     rows = [json.loads(cell) if cell else [None] * width for cell in cells.to_pylist()]
-    values = np.array(rows, object).reshape(len(rows) * width)
+    values = np.array([np.array(row, object).ravel() for row in rows]).reshape(len(rows) * width)
     return pa.FixedSizeListArray.from_arrays(pa.array(values, arrow_type(dtype)), width)

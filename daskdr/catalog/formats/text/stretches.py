@@ -6,8 +6,8 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, Self
 
-from daskdr.catalog.formats.text_layout import LINE_TOO_LONG, MAX_LINE_BYTES, Layout
-from daskdr.catalog.formats.text_parsing import line_of_row, unclosed_quote
+from daskdr.catalog.formats.detection import LINE_TOO_LONG, MAX_LINE_BYTES
+from daskdr.catalog.formats.text.lines import Header, line_of_row, unclosed_quote, without_comments
 from daskdr.catalog.locations import Location
 from daskdr.engine.scheduling import block_bytes
 from daskdr.errors import ReadError
@@ -23,20 +23,20 @@ class TextFile:
     """The rows between each two `cuts`, which are offsets, make a stretch."""
 
     location: Location
-    layout: Layout
+    header: Header
     cuts: list[int]
     info: dict[str, Any]
     """The file's size and dates when it was cut."""
 
     @classmethod
-    def cut(cls, location: Location, layout: Layout) -> Self:
+    def cut(cls, location: Location, header: Header) -> Self:
         """Cut evenly, up to half a block apart."""
         info = location.info() or {}
-        start, size = layout.offset, info["size"]
+        start, size = header.offset, info["size"]
         count = -(-(size - start) // (block_bytes() // 2 + 1))
         guesses = [start + (size - start) * number // count for number in range(1, count)]
         inner = location.map(partial(_next_line, location, size), guesses)
-        return cls(location, layout, [start, *sorted(set(inner) - {start, size}), size], info)
+        return cls(location, header, [start, *sorted(set(inner) - {start, size}), size], info)
 
     @property
     def count(self) -> int:
@@ -61,14 +61,14 @@ class TextFile:
             return _read(self.location, start, end)
 
         spans = list(pairwise(self.cuts))[:: -(-self.count // _MOST_SAMPLES)]
-        return b"".join(self.location.map(first_lines, spans))
+        return without_comments(b"".join(self.location.map(first_lines, spans)), self.header)[0]
 
     def outside_quotes(self) -> Self:
         """Without the cuts that fall within a quoted cell."""
         kept, is_open = self.cuts[:1], False
         for number, stop in enumerate(self.cuts[1:]):
-            text = b'"' * is_open + self.stretch(number)
-            is_open = unclosed_quote(text, self.layout.delimiter) is not None
+            text = without_comments(b'"' * is_open + self.stretch(number), self.header)[0]
+            is_open = unclosed_quote(text, self.header.delimiter) is not None
             if not is_open or stop == self.cuts[-1]:
                 kept.append(stop)
         return replace(self, cuts=kept)
@@ -76,11 +76,12 @@ class TextFile:
     def first_line(self, number: int) -> int:
         """The number of a stretch's first line."""
         before = (len(self.stretch(earlier).splitlines()) for earlier in range(number))
-        return self.layout.first_line + sum(before)
+        return self.header.first_line + sum(before)
 
     def line_of(self, number: int, row: int) -> int:
         """The number of the line on which a row of a stretch begins."""
-        return self.first_line(number) + line_of_row(self.stretch(number), self.layout, row)
+        text = without_comments(self.stretch(number), self.header)[0]
+        return self.first_line(number) + line_of_row(text, self.header, row)
 
 
 def _read(location: Location, start: int, stop: int) -> bytes:

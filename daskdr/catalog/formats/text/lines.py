@@ -1,0 +1,248 @@
+"""A stretch of text as typed Arrow columns, with a record of the cells that are not numbers."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from csv import reader as csv_reader
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from daskdr.catalog.formats.detection import BLANKS, LINE_TOO_LONG, MAX_LINE_BYTES
+from daskdr.catalog.formats.text import values
+from daskdr.catalog.source import Column
+
+COMMENT = re.compile(r" *#(?!N/A)[^\r\n]*")
+
+_BLOCK_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Header:
+    """How to parse the rows, which begin at byte `offset`, on line `first_line`.
+
+    The columns' types are first guesses, unless the file `is_typed`. A field that is no column has
+    an empty name. `decimal` is None where either mark may turn up. `padded` names the columns of
+    integers in which a leading zero may turn up.
+    """
+
+    columns: tuple[Column, ...]
+    delimiter: str
+    offset: int
+    first_line: int
+    decimal: str | None = "."
+    padded: Collection[str] = ()
+    has_comments: bool = True
+    is_typed: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        """The name of each field."""
+        return [column.name for column in self.columns]
+
+    def with_text(self, names: Collection[str]) -> Self:
+        """With these columns read as text."""
+        columns = (replace(c, dtype=np.dtype("O")) if c.name in names else c for c in self.columns)
+        return replace(self, columns=tuple(columns))
+
+
+class LineError(Exception):
+    """A fault on a line, counted from 0 at the start of the parsed text."""
+
+    def __init__(self, line: int, fault: str) -> None:
+        super().__init__(line, fault)
+        self.line, self.fault = line, fault
+
+
+def parse(
+    text: bytes, header: Header, names: Sequence[str]
+) -> tuple[Any, dict[str, values.Strays]]:
+    """The named columns of `text`, which has no comments. A stray cell is null, and reported.
+
+    Which lines are rows does not depend on the `names`.
+    """
+    if header.delimiter == BLANKS and _has_loose_blanks(text):
+        from daskdr.catalog.formats.text.blanks import single_blanks
+
+        text = single_blanks(text)
+    if b'"' in text:
+        text = _check_quotes(text, header.delimiter)
+        if not header.is_typed:  # The quotes tell a row of nulls from a spreadsheet's padding.
+            text = re.sub(rb'\n""(?=,+\r?\n)', b"\nNA", b"\n" + text)[1:]
+    known = {column.name: column for column in header.columns}
+    spelt = {name for name in names if known[name].width or name in header.padded}
+    types = {n: pa.string() if n in spelt else values.arrow_type(known[n].dtype) for n in names}
+    if (table := _read_tidy(text, header, types)) is None:
+        table = _read_untidy(text, header)
+    columns, strays = {}, {}
+    for name in names:
+        cells, column = table[name], known[name]
+        if column.width:
+            cells = values.to_vectors(cells, column.dtype, column.width)
+        elif column.is_text:
+            cells = cells if header.is_typed else values.trimmed(cells, values.TEXT_NULLS)
+        elif cells.type == pa.string():
+            cells, kind = (
+                values.trimmed(cells, values.NUMBER_NULLS),
+                values.arrow_type(column.dtype),
+            )
+            cells, strays[name] = values.to_numbers(cells, kind, header.decimal)
+        columns[name] = cells
+    return pa.table(columns), {name: found for name, found in strays.items() if found}
+
+
+def split_rows(lines: Sequence[str], delimiter: str) -> Iterator[tuple[int, int, list[str]]]:
+    """The first line, the line after the last, and the cells of each row that is not blank."""
+    if delimiter == BLANKS:
+        lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
+    reader, start = csv_reader(lines, delimiter=delimiter, skipinitialspace=True), 0
+    for cells in reader:
+        if any(cell.strip() for cell in cells):
+            yield start, reader.line_num, [cell.strip() for cell in cells]
+        start = reader.line_num
+
+
+def without_comments(text: bytes, header: Header) -> tuple[bytes, int]:
+    """`text` with its comments emptied, and how many of them have a field for each column."""
+    if not header.has_comments or b"#" not in text:
+        return text, 0
+    comment = rb"(?<![^\r\n])(?P<comment>%s)" % COMMENT.pattern.encode()
+    either = re.compile(b"%s|%s" % (comment, _quoted_cells(header.delimiter).pattern))
+    found = [
+        match["comment"].decode(errors="replace")
+        for match in either.finditer(text)
+        if match["comment"]
+    ]
+    rows = (cells for line in found for *_, cells in split_rows([line], header.delimiter))
+    count = sum(
+        len(cells) == len(header.columns) and any(map(values.is_number, cells)) for cells in rows
+    )
+    return either.sub(lambda match: b"" if match["comment"] else match[0], text), count
+
+
+def line_of_row(text: bytes, header: Header, row: int) -> int:
+    """The line on which a row of the parsed table begins."""
+    lines = (n for n, cells in _numbered_rows(text, header) if len(cells) == len(header.columns))
+    return next(islice(lines, row, None), 0)
+
+
+def unclosed_quote(text: bytes, delimiter: str) -> int | None:
+    """The offset of a quoted cell that never ends. Within a cell, as in 5", a quote opens none."""
+    cells = _quoted_cells(delimiter).finditer(text)
+    return next((cell.start() for cell in cells if not cell[2]), None)
+
+
+def _quoted_cells(delimiter: str) -> re.Pattern[bytes]:
+    edges = re.escape(" \t" if delimiter == BLANKS else delimiter).encode()
+    return re.compile(rb'(?<![^%s\r\n]) *+("(?:[^"]++|"")*+("?))' % edges)
+
+
+def _check_quotes(text: bytes, delimiter: str) -> bytes:
+    """`text` without padding before its quoted cells, where Arrow would not see the quotes."""
+    # Arrow would take all the remaining rows for the content of an unclosed cell.
+    if text.count(b'"') % 2 and (start := unclosed_quote(text, delimiter)) is not None:
+        line = len(text[: start + 1].splitlines()) - 1
+        raise LineError(line, "opens a quote that is never closed")
+    is_padded = delimiter != BLANKS and b' "' in text
+    return _quoted_cells(delimiter).sub(rb"\1", text) if is_padded else text
+
+
+def _has_loose_blanks(text: bytes) -> bool:
+    octets = np.frombuffer(text, np.uint8)
+    blank = octets <= ord(" ")
+    return (
+        bool((blank[1:] & blank[:-1]).any() or blank[:1].any())
+        or b"\t" in text
+        or text[-1:] == b" "
+    )
+
+
+def _read(text: bytes, header: Header, types: dict[str, Any], on_ragged: Any = None) -> Any:
+    """The columns that have `types`; if none has, all the columns as text."""
+    names = [name or f"\0{number}" for number, name in enumerate(header.names)]
+    block = max(len(text), 1) if on_ragged or len(names) > 1000 else _BLOCK_BYTES
+    return csv.read_csv(
+        pa.BufferReader(text or b"\n"),
+        csv.ReadOptions(column_names=names, use_threads=False, block_size=block),
+        csv.ParseOptions(
+            delimiter=header.delimiter,
+            newlines_in_values=b'"' in text,
+            invalid_row_handler=on_ragged,
+        ),
+        csv.ConvertOptions(
+            column_types={name: types.get(name, pa.string()) for name in names},
+            include_columns=list(types),
+            null_values=values.NUMBER_NULLS,
+            decimal_point=header.decimal or ".",
+        ),
+    )
+
+
+def _read_tidy(text: bytes, header: Header, types: dict[str, Any]) -> Any:
+    """The columns in their expected types; None if a cell or a line needs more care."""
+    if not all(header.names):
+        return None
+    try:
+        table = _read(text, header, types)
+    except pa.ArrowInvalid:
+        return None
+    if _keeps_empty_rows(header) or any(
+        c.type != pa.string() and not c.null_count for c in table.columns
+    ):
+        return table
+    blank_row = rb'\n[%s \t"]+[\r\n]' % re.escape(header.delimiter).encode()
+    lines = text if b"\n" in text else text.replace(b"\r", b"\n")
+    return None if re.search(blank_row, b"\n%s\n" % lines) else table
+
+
+def _read_untidy(text: bytes, header: Header) -> Any:
+    """Every cell as text, without rules and blank rows."""
+
+    def on_ragged(row: Any) -> str:
+        return "skip" if _is_filler(row.text, header) else "error"
+
+    text = text.decode(errors="replace").encode()
+    try:
+        table = _read(text.rstrip(b"\x1a"), header, {}, on_ragged)
+    except pa.ArrowInvalid:
+        _raise_ragged(text, header)
+        raise
+    filled = [pc.not_equal(pc.utf8_trim_whitespace(cells), "") for cells in table.columns]
+    keep = False
+    for name, cells in zip(header.names, filled, strict=True):
+        keep = pc.or_(keep, cells)
+        if not name and (row := pc.index(cells, True).as_py()) >= 0:
+            raise LineError(line_of_row(text, header, row), "has more fields than there are names")
+    return table if _keeps_empty_rows(header) else table.filter(keep)
+
+
+def _keeps_empty_rows(header: Header) -> bool:
+    """ECSV writes a masked row as empty cells, and pandas does so for a single column."""
+    return header.is_typed or len(header.columns) == 1
+
+
+def _is_filler(line: str, header: Header) -> bool:
+    return not line.strip(f" \t\r\n-=+{header.delimiter}")
+
+
+def _numbered_rows(text: bytes, header: Header) -> Iterator[tuple[int, list[str]]]:
+    lines = [line.decode(errors="replace") for line in text.splitlines(keepends=True)]
+    for line, _, cells in split_rows(lines, header.delimiter):
+        if len(cells) == len(header.names) or not _is_filler(lines[line], header):
+            yield line, cells
+
+
+def _raise_ragged(text: bytes, header: Header) -> None:
+    for number, line in enumerate(text.splitlines()):
+        if len(line) > MAX_LINE_BYTES:
+            raise LineError(number, LINE_TOO_LONG)
+    for number, cells in _numbered_rows(text, header):
+        if (count := len(cells)) != (width := len(header.columns)):
+            cause = (
+                "the file may be truncated" if count < width else "quote any delimiter in a cell"
+            )
+            raise LineError(number, f"should have {width} fields but has {count}; {cause}")
