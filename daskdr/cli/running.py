@@ -1,7 +1,8 @@
 """The options that every command takes: where it runs, and how it talks."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial, wraps
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -81,19 +82,18 @@ def _run(
     from daskdr.engine.cluster import cluster
     from daskdr.engine.signals import Stopped
 
-    if performance_report:
-        _check_replaceable(Path(performance_report), arguments.get("overwrite"))
-    running = cluster(
+    staged_report = _staged_report(performance_report, arguments.get("overwrite"))
+    running = partial(
+        cluster,
         workers=workers,
         threads=threads,
         memory_limit=memory_limit,
         scheduler=scheduler,
         scheduler_file=scheduler_file,
         wait=wait,
-        performance_report=performance_report,
     )
     try:
-        with progress(quiet), running:
+        with progress(quiet), staged_report as report, running(performance_report=report):
             outcome = command(**arguments)
     except Stopped as stop:
         complain(str(stop))
@@ -104,14 +104,25 @@ def _run(
     say(json.dumps(outcome.data, indent=1) if as_json else outcome.text)
 
 
-def _check_replaceable(report: Path, overwrite: bool | None) -> None:
-    """`overwrite` is None for a command that has no such option."""
-    if report.is_dir():
-        raise OutputError(f"{report} is a folder. Name a file for the performance report.")
-    if not report.exists():
+@contextmanager
+def _staged_report(path: str | None, overwrite: bool | None) -> Iterator[str | None]:
+    """Yield where Dask may write its report. `overwrite` is None if the command has none."""
+    if not path:
+        yield None
         return
-    with report.open("rb") as file:
-        is_report = b"<title>Dask Performance Report</title>" in file.read(1000)
-    if not (is_report and overwrite):
-        remedy = ", or pass --overwrite" if is_report and overwrite is not None else ""
-        raise OutputError(f"{report} already exists. Choose another name{remedy}.")
+    from daskdr.catalog.writing.ownership import BLANK_SEAL, seal_file
+    from daskdr.catalog.writing.staging import check_output, staged
+
+    if "://" in path:
+        raise OutputError("The performance report must be a local file.")
+    if (report := Path(path)).is_file():
+        with report.open("rb") as file:
+            is_report = b"<title>Dask Performance Report</title>" in file.read(1000)
+        if overwrite is None or not is_report:
+            raise OutputError(f"{report} already exists. Choose another name.")
+    check_output(path, overwrite=bool(overwrite), kind="file")
+    with staged(path, overwrite=bool(overwrite), kind="file") as stage:
+        yield stage.path
+        page = Path(stage.path)
+        page.write_bytes(f"<!-- {BLANK_SEAL} -->\n".encode() + page.read_bytes())
+        seal_file(stage, has_metadata=True)

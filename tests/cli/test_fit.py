@@ -8,6 +8,7 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import daskdr as library
+from daskdr.cli.running import _staged_report
 from daskdr.estimators.reduction.methods import METHODS
 from tests.cli.galaxies import galaxies
 
@@ -144,6 +145,21 @@ def test_overwrite_spares_other_files(daskdr, catalog):
     assert summary_of(Path("f"))["options"]["seed"] == 1
     assert Path("f/notes.txt").read_text() == "mine"
     assert [path.name for path in Path().iterdir()] == ["f"]
+
+
+def test_a_performance_report_is_replaced_only_if_unchanged(tmp_path):
+    def write(text):
+        with _staged_report(str(report), overwrite=True) as path:
+            Path(path).write_text(f"<title>Dask Performance Report</title>{text}")
+
+    report = tmp_path / "dask.html"
+    write("first")
+    write("second")
+    assert list(tmp_path.iterdir()) == [report]
+    report.write_text(report.read_text().replace("second", "edited"))
+    with pytest.raises(library.OutputError, match="has changed"):
+        write("third")
+    assert report.read_text().endswith("edited")
 
 
 def test_help_names_every_method(daskdr):

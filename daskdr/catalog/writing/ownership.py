@@ -204,7 +204,7 @@ def _metadata(file: Location) -> tuple[int, bytes]:
     """The offset and the bytes of the part that names a file's writer."""
     head = file.read_bytes(0, _HEAD_BYTES) or b""
     if not head.startswith(b"PAR1"):
-        return 0, head if head.startswith((b"SIMPLE  =", b"# %ECSV")) else b""
+        return 0, head if head.startswith((b"SIMPLE  =", b"# %ECSV", b"<!--")) else b""
     # Parquet ends with its metadata, the length of that, and four letters.
     length = int.from_bytes((file.read_bytes(-8) or b"")[:4], "little") + 8
     start = (file.info() or {})["size"] - length

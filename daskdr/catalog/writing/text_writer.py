@@ -97,6 +97,9 @@ def _write_text(job: Job, header: str, cells: Callable[[Table], list[Any]]) -> N
 
 def _names_line(names: list[str]) -> str:
     """The names, quoted unless they are plain in any dialect."""
+    for name in names:
+        if len(f"{name}.".splitlines()) > 1:
+            raise OutputError(f"The column name {name!r} has a line break. Rename it.")
     quoted = (n if n.isidentifier() else '"' + n.replace('"', '""') + '"' for n in names)
     return ",".join(quoted) + "\n"
 

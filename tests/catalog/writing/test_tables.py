@@ -171,6 +171,12 @@ def test_a_name_that_fits_cannot_hold_is_refused(tmp_path, name):
     assert not os.listdir(tmp_path)
 
 
+@pytest.mark.parametrize("extension", ["csv", "ecsv"])
+def test_a_name_with_a_line_break_is_refused_in_text(tmp_path, extension):
+    with pytest.raises(OutputError, match="line break"):
+        write(tmp_path / f"t.{extension}", {"a\nb": np.ones(2)})
+
+
 def test_each_chunk_is_written_once(tmp_path, monkeypatch):
     writes, created = Counter(), zarr_writer.created
     monkeypatch.setattr(
