@@ -209,7 +209,7 @@ class Location:
     def files(self) -> dict[str, dict[str, Any]]:
         """The `info` of each file at or below this location, by its relative path."""
         root = self.bare_path
-        found = self.attempt(lambda: self.fs.find(root, detail=True))
+        found = self.attempt(lambda: dict(self._walk()))
         names = {path.removeprefix(root).lstrip("/"): info for path, info in found.items()}
         return {name: names[name] for name in sorted(names, key=natural_order)}
 
@@ -243,6 +243,18 @@ class Location:
             (name, info["size"], *map(info.get, _DATE_KEYS)) for name, info in entries.items()
         )
         return digest([without_secrets(self.path), *versions])
+
+    def _walk(self, above: tuple[str, ...] = ()) -> Iterator[tuple[str, dict[str, Any]]]:
+        """fsspec's own walk passes over linked folders, and those that it may not list."""
+        if not self.is_local or not os.path.isdir(self.path):
+            yield from self.fs.find(self.bare_path, detail=True).items()
+        elif (real := os.path.realpath(self.path)) not in above:
+            for name in self.attempt(lambda: os.listdir(self.path)):
+                entry = self / name
+                # A broken link keeps its place in the list, so that reading it fails.
+                info = entry.info() or {"type": "link", "size": 0}
+                is_folder = info["type"] == "directory"
+                yield from entry._walk((*above, real)) if is_folder else [(entry.path, info)]
 
     def _public_url(self, path: str) -> str:
         return without_secrets(self.fs.unstrip_protocol(path))

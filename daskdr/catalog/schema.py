@@ -12,14 +12,15 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from daskdr.catalog.expression import CONSTANTS, Expression
-from daskdr.catalog.source import Column, Source
+from daskdr.catalog.source import Column, Source, Unusable
 from daskdr.catalog.syntax import as_operand, parse, quote, tokenize, unquote
 from daskdr.core.arrays import Array
 from daskdr.core.storable import storable
-from daskdr.errors import ColumnError, InputError, listed
+from daskdr.errors import ColumnError, InputError, listed, warn
 
 ROW_NUMBER = "row_number"
 
+_UNNAMED = "(unnamed)"
 _ELEMENT = re.compile(r"(.+)\[(-?[0-9]+)\]", re.DOTALL)
 
 
@@ -70,7 +71,8 @@ class Schema:
     def __init__(self, source: Source) -> None:
         self.label = source.label
         self._left_out = source.left_out
-        self.fields = {name: Field(column) for name, column in source.columns.items()}
+        _announce_unusable(source)
+        self.fields = {name or _UNNAMED: Field(column) for name, column in source.columns.items()}
         self.stored: dict[str, Variable] = {}
         self._labelled: dict[str, list[Variable]] = {}
         for column in source.columns.values():
@@ -102,14 +104,15 @@ class Schema:
         return formula
 
     def _add_stored(self, column: Column) -> None:
-        whole = Variable(column.name, None, None, column.width, column.unit, column.description)
+        name = column.name or _UNNAMED
+        whole = Variable(name, None, None, column.width, column.unit, column.description)
         labels = column.labels or ()
         if labels and len(set(labels)) == column.width and self.fields.keys().isdisjoint(labels):
             parts = [Variable(n, None, None, None, column.unit, column.description) for n in labels]
-            self._labelled[column.name] = parts
+            self._labelled[name] = parts
             self.stored.update(zip(labels, parts, strict=True))
         else:
-            self.stored[column.name] = whole
+            self.stored[name] = whole
             labels = tuple(part.name for part in whole.scalars()) if column.width else ()
         self.fields.update((name, Field(column, k)) for k, name in enumerate(labels))
 
@@ -233,6 +236,15 @@ class Schema:
     def uncomputed(self) -> dict[str, Variable]:
         """The stored variables, and those that only rename one."""
         return self.stored | {n: each for n, each in self.variables.items() if self.field_of(each)}
+
+
+def _announce_unusable(source: Source) -> None:
+    reasons = {name: why for name, why in source.left_out.items() if isinstance(why, Unusable)}
+    listing = listed(f"{name!r} ({why})" for name, why in reasons.items())
+    if reasons and not source.columns:
+        raise InputError(f"No column of {source.label} can be used: {listing}.")
+    if reasons:
+        warn(f"Left out of {source.label}: {listing}.")
 
 
 @dataclass

@@ -44,6 +44,10 @@ class Column:
         return (64 if self.is_text else max(self.dtype.itemsize, 4)) * (self.width or 1)
 
 
+class Unusable(str):
+    """Why a stored column cannot be read. Opening a catalog announces such a reason."""
+
+
 @dataclass(frozen=True)
 class Layout:
     """The labelled dimensions that were flattened into rows."""

@@ -1,20 +1,16 @@
 """Python objects as sources: arrays, frames and tables, in memory or lazy."""
 
-import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from daskdr.catalog.containers import arrays, frames
+from daskdr.catalog.containers.values import is_instance
 from daskdr.catalog.source import Source
 from daskdr.errors import InputError
 
-
-def is_instance(value: Any, module: str, *classes: str) -> bool:
-    """`isinstance` that imports nothing: an unloaded library can have no instances."""
-    loaded = sys.modules.get(module)
-    return loaded is not None and isinstance(value, tuple(getattr(loaded, c) for c in classes))
+__all__ = ["as_source", "is_instance"]
 
 
 def as_source(data: Any, role: str, sample_dims: tuple[str, ...] | None) -> Source:
@@ -35,8 +31,8 @@ def as_source(data: Any, role: str, sample_dims: tuple[str, ...] | None) -> Sour
         return frames.DaskFrameSource(data, role)
     if is_instance(data, "astropy.table", "Table"):
         return arrays.from_astropy(data, f"the table given as {role}")
-    if is_instance(data, "pyarrow", "Table"):
-        return frames.from_pandas(data.to_pandas(), role)
+    if is_instance(data, "pyarrow", "Table", "RecordBatch"):
+        return frames.from_arrow(data, role)
     if is_instance(data, "zarr", "Array") or is_instance(data, "h5py", "Dataset"):
         import dask.array as da
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from daskdr.catalog.source import Column, RangeSource, Source, Table
+from daskdr.catalog.containers.values import as_array, as_column, as_numbers, is_lazy
+from daskdr.catalog.source import Column, RangeSource, Source, Table, Unusable
 from daskdr.core.arrays import Array
 from daskdr.engine.blocks import Blocks
 from daskdr.errors import InputError
@@ -65,14 +65,9 @@ class DaskSource(Source):
         return Blocks(len(bounds) - 1, partial(_name_chunks, tuple(names)), tuple(arrays))
 
 
-def is_lazy(data: Any) -> bool:
-    """Whether `data` is a Dask array."""
-    return "dask.array" in sys.modules and isinstance(data, sys.modules["dask.array"].Array)
-
-
 def from_array(data: Any, role: str) -> Source:
     """A 1-D array as one column, a 2-D array as columns x0, x1, ..., a record array as a table."""
-    array = data if is_lazy(data) else np.asanyarray(data)
+    array = as_array(data)
     label = f"the array {role}"
     if array.dtype.names:
         return from_columns({name: array[name] for name in array.dtype.names}, label)
@@ -85,11 +80,13 @@ def from_array(data: Any, role: str) -> Source:
         raise InputError(
             f"{role} has 0 feature(s) (shape={array.shape}) while a minimum of 1 is required."
         )
-    details = {}
+    if array.dtype.kind == "c":
+        raise InputError(f"Complex data not supported: {role} holds complex numbers.")
+    details = {role: _unit(data)}
     if array.ndim == 2:
         if array.dtype.kind == "O" and array.shape[1] > 1:
-            array = _as_numbers(array, role)
-        details[role] = {"labels": tuple(f"{role.lower()}{j}" for j in range(array.shape[1]))}
+            array = as_numbers(array, role)
+        details[role]["labels"] = tuple(f"{role.lower()}{j}" for j in range(array.shape[1]))
     source = from_columns({role: array}, label, details)
     source.named = False
     return source
@@ -100,13 +97,9 @@ def from_astropy(table: Any, label: str) -> Source:
     arrays, details = {}, {}
     for name in table.colnames:
         column = table[name]
-        values = getattr(column, "value", column)
-        if np.ndim(values) in (1, 2):
-            mask = getattr(column, "mask", False)
-            values = np.asarray(getattr(values, "unmasked", values))
-            arrays[name] = np.ma.array(values, mask=mask) if np.any(mask) else values
-            unit = str(column.info.unit or "") or None
-            details[name] = {"unit": unit, "description": column.info.description or None}
+        arrays[name] = getattr(column, "value", column)
+        unit = str(getattr(column.info, "unit", None) or "") or None
+        details[name] = {"unit": unit, "description": column.info.description or None}
     return from_columns(arrays, label, details)
 
 
@@ -116,11 +109,15 @@ def from_columns(
     """Arrays by name. `details` gives columns their labels, unit or description."""
     if not arrays:
         raise InputError(f"There are no columns in {label}.")
-    clean = {name: _normalized(values, name) for name, values in arrays.items()}
+    found = {name: as_column(values) for name, values in arrays.items()}
+    left_out = {name: reason for name, reason in found.items() if isinstance(reason, Unusable)}
+    clean = {name: values for name, values in found.items() if name not in left_out}
     details = {name: _unit(arrays[name]) | {**(details or {}).get(name, {})} for name in arrays}
     columns = [describe(name, values, **details.get(name, {})) for name, values in clean.items()]
     kind = DaskSource if any(map(is_lazy, clean.values())) else ArraySource
-    return kind(clean, columns, label)
+    source = kind(clean, columns, label)
+    source.left_out = left_out
+    return source
 
 
 def _unit(values: Any) -> dict[str, Any]:
@@ -134,45 +131,13 @@ def describe(name: str, values: Any, **details: Any) -> Column:
     return Column(name, values.dtype, int(values.shape[1]) if values.ndim == 2 else None, **details)
 
 
-def _normalized(values: Any, name: str) -> Any:
-    """The values in one of the forms that a `Table` allows."""
-    if not (is_lazy(values) or np.ma.isMaskedArray(values)):
-        values = np.asarray(values)
-    kind = values.dtype.kind
-    if kind == "c":
-        raise InputError(f"Complex data not supported: {name!r} holds complex numbers.")
-    if values.ndim not in (1, 2):
-        raise InputError(f"{name!r} has {values.ndim} dimensions; a column has one or two.")
-    if kind in "SmMT":
-        values = values.astype(object if kind == "T" else str)
-    if is_lazy(values):
-        return values
-    if kind == "O":
-        import pandas as pd
-
-        absent = pd.isna(values)
-        if pd.api.types.infer_dtype(values[~absent]) in ("integer", "boolean") and not absent.any():
-            return np.array(values.tolist())
-        if not any(isinstance(value, str | bytes) for value in values.flat):
-            return _as_numbers(np.where(absent, np.nan, values), name)
-        return np.where(absent, "", values.astype(str))
-    return values.filled("") if values.dtype.kind == "U" and np.ma.isMaskedArray(values) else values
-
-
-def _as_numbers(values: Any, name: str) -> Any:
-    try:
-        return values.astype(float)
-    except ValueError as error:
-        raise InputError(f"{name!r} must hold numbers: {error}.") from None
-
-
 def _common_length(arrays: Mapping[str, Any], label: str) -> int:
     by_length = {array.shape[0]: name for name, array in arrays.items()}
     if len(by_length) > 1:
         listed = ", ".join(f"{name!r} has {length:,}" for length, name in by_length.items())
         raise InputError(f"The columns of {label} have unequal lengths: {listed}.")
-    return int(next(iter(by_length)))
+    return int(next(iter(by_length), 0))
 
 
 def _name_chunks(names: tuple[str, ...], number: int, *chunks: Array) -> Table:
-    return {name: _normalized(chunk, name) for name, chunk in zip(names, chunks, strict=True)}
+    return {name: as_column(chunk) for name, chunk in zip(names, chunks, strict=True)}

@@ -1,4 +1,4 @@
-"""pandas and Dask frames."""
+"""pandas and Dask frames, and Arrow tables."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from daskdr.catalog.containers.arrays import ArraySource, describe
-from daskdr.catalog.source import Source, Table
+from daskdr.catalog.containers.arrays import ArraySource, describe, from_columns
+from daskdr.catalog.containers.values import as_column
+from daskdr.catalog.source import Source, Table, Unusable
 from daskdr.core.arrays import Array
 from daskdr.engine.blocks import Blocks
 from daskdr.errors import ColumnError, InputError
@@ -26,8 +27,9 @@ class DaskFrameSource(Source):
         self._keys = {str(key): key for key in self._frame.columns}
         self.label = f"the Dask frame {role}"
         self.n_rows = self._frame.npartitions
-        table = _as_table(make_meta(self._frame))
-        self.columns = {name: describe(name, values) for name, values in table.items()}
+        found = {str(key): as_column(series) for key, series in make_meta(self._frame).items()}
+        self.left_out = {name: why for name, why in found.items() if isinstance(why, Unusable)}
+        self.columns = {n: describe(n, found[n]) for n in found if n not in self.left_out}
 
     def blocks(self, names: Sequence[str], bounds: Array) -> Blocks[Table]:
         chosen = self._frame[[self._keys[name] for name in names]]
@@ -38,10 +40,23 @@ class DaskFrameSource(Source):
 def from_pandas(data: Any, role: str) -> Source:
     """A pandas frame or series. Its index is ignored: rows are matched by position."""
     frame, named = _as_frame(data, role)
-    table = _as_table(frame)
-    columns = [describe(name, values) for name, values in table.items()]
-    source = ArraySource(table, columns, f"the frame {role}")
+    source = from_columns({str(key): series for key, series in frame.items()}, f"the frame {role}")
     source.named = named
+    return source
+
+
+def from_arrow(table: Any, role: str) -> Source:
+    """An Arrow table. A pandas index in it is used only when asked for by name."""
+    from daskdr.catalog.formats import arrow
+    from daskdr.catalog.formats.tables import check_names
+
+    label = f"the table {role}"
+    check_names(table.schema.names, label)
+    arrays, columns, left_out = arrow.read_table(table, label)
+    source = ArraySource(arrays, list(columns.values()), label)
+    source.left_out = left_out
+    index = (table.schema.pandas_metadata or {}).get("index_columns", ())
+    source.coordinates = tuple(name for name in columns if name in index)
     return source
 
 
@@ -56,31 +71,12 @@ def _as_frame(data: Any, role: str) -> tuple[Any, bool]:
     return data, all(isinstance(key, str) for key in data.columns)
 
 
-def _as_table(frame: Any) -> Table:
-    return {str(key): _values(series) for key, series in frame.items()}
-
-
-def _values(series: Any) -> Array:
-    if isinstance(dtype := series.dtype, np.dtype) and dtype.kind in "biuf":
-        return np.asarray(series.to_numpy())
-    if dtype == "category":
-        numeric = series.cat.categories.dtype.kind in "biuf"
-        series = series.astype(object).convert_dtypes() if numeric else series.astype(object)
-    elif dtype == np.dtype(object):
-        series = series.convert_dtypes()
-    dtype = series.dtype
-    if dtype.kind == "c":
-        raise InputError(f"Complex data not supported: {series.name!r} holds complex numbers.")
-    if dtype.kind not in "biuf":
-        return np.asarray(series.astype("string").to_numpy(object, na_value=""))
-    if dtype.kind == "f":
-        return np.asarray(series.to_numpy(dtype.numpy_dtype, na_value=np.nan))
-    values = series.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
-    return np.ma.array(values, mask=series.isna().to_numpy())
-
-
 def _boxed_table(frame: Any) -> Array:
-    return np.array([_as_table(frame)], object)
+    table = {str(key): as_column(series) for key, series in frame.items()}
+    for name, reason in table.items():
+        if isinstance(reason, Unusable):
+            raise ColumnError(f"Column {name!r} cannot be used: {reason}. Drop it from the frame.")
+    return np.array([table], object)
 
 
 def _unboxed_table(number: int, box: Array) -> Table:

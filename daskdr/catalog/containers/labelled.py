@@ -6,7 +6,11 @@ import math
 from collections import Counter
 from typing import Any
 
+import numpy as np
+
 from daskdr.catalog.containers.arrays import from_columns
+from daskdr.catalog.containers.values import is_lazy
+from daskdr.catalog.formats.encoding import NETCDF_FLOAT_FILL, Encoding, cf_encoding
 from daskdr.catalog.source import Layout, Source
 from daskdr.errors import InputError, option
 
@@ -48,7 +52,7 @@ def from_xarray(data: Any, role: str, sample_dims: tuple[str, ...] | None) -> So
             columns[str(name)] = _flattened(variable, dims, [])
     source = from_columns(columns, label, details)
     source.layout = Layout(dims, shape, coords)
-    source.left_out = left_out
+    source.left_out = {**left_out, **source.left_out}
     source.coordinates = tuple(name for name in columns if name not in own)
     source.named = whole or (
         bool(data.name) if data.ndim == len(dims) else others[0] in data.coords
@@ -75,9 +79,25 @@ def _flattened(variable: Any, dims: tuple[str, ...], others: list[str]) -> Any:
         # Opened from a file without Dask: asking for its data would load all of it.
         variable = variable.to_base_variable().chunk(variable.encoding["preferred_chunks"])
     values = variable.transpose(*dims, *others).data
+    if isinstance(values.dtype, np.dtype) and (encoding := _encoding(variable)) != Encoding():
+        meta = encoding.decode(np.empty((0,) * values.ndim, values.dtype))
+        is_whole = not is_lazy(values)
+        values = (
+            encoding.decode(values) if is_whole else values.map_blocks(encoding.decode, meta=meta)
+        )
     if len(dims) == 1:
         return values
     return values.reshape(math.prod(values.shape[: len(dims)]), *values.shape[len(dims) :])
+
+
+def _encoding(variable: Any) -> Encoding:
+    """What xarray has left to unpack. It moves the attributes that it applies to `encoding`."""
+    attrs, applied = dict(variable.attrs), variable.encoding
+    if "scale_factor" in applied or "add_offset" in applied:
+        attrs = {key: value for key, value in attrs.items() if not key.startswith("valid_")}
+    if "zlib" in applied and variable.dtype.kind == "f" and variable.dtype.itemsize > 2:
+        attrs.setdefault("_FillValue", NETCDF_FLOAT_FILL)  # Only NetCDF's readers set that key.
+    return cf_encoding(attrs, variable.dtype)
 
 
 def _labels(data: Any, dim: str, in_dataset: bool) -> tuple[str, ...] | None:

@@ -1,17 +1,16 @@
 """A group of arrays as a table: which are columns, and what xarray's attributes say of them."""
 
-from abc import abstractmethod
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from daskdr.catalog.formats.encoding import Encoding, as_text, plain_text
+from daskdr.catalog.formats.encoding import Encoding, as_text, cf_encoding, plain_text
 from daskdr.catalog.locations import Location
-from daskdr.catalog.source import Column, RangeSource, Table
+from daskdr.catalog.source import Column, RangeSource, Table, Unusable
 from daskdr.core.arrays import Array
 from daskdr.errors import ReadError, option, warn
 
@@ -19,8 +18,8 @@ _AxisKey: TypeAlias = tuple[str | None, int]
 
 
 @dataclass(frozen=True)
-class ArrayHeader:
-    """What a store says of one array. `chunks` is None if it is contiguous."""
+class StoredArray:
+    """What a store says of one array, and how to read it. `chunks` is None if it is contiguous."""
 
     name: str
     shape: tuple[int, ...]
@@ -28,6 +27,14 @@ class ArrayHeader:
     chunks: tuple[int, ...] | None
     dims: tuple[str, ...] | None
     attrs: Mapping[str, Any]
+    read_region: Callable[[list[range], int], Array]
+    """Gives a box of values, and is told along which axis the rows run."""
+
+    def read(self, axis: int, start: int, stop: int) -> Array:
+        """The values from `start` to `stop` along `axis`."""
+        region = [range(length) for length in self.shape]
+        region[axis] = range(start, stop)
+        return self.read_region(region, axis)
 
     def axis_key(self, axis: int) -> _AxisKey:
         """What two arrays have in common if they share this axis."""
@@ -37,6 +44,15 @@ class ArrayHeader:
     def is_characters(self) -> bool:
         """Whether this is text spelt out along the second axis, as NetCDF may store it."""
         return self.dtype == "S1" and len(self.shape) == 2 and self.dims is not None
+
+
+@dataclass(frozen=True)
+class ArrayGroup:
+    """The arrays of one group of a store, and why any others cannot be read."""
+
+    label: str
+    arrays: Sequence[StoredArray]
+    unusable: Mapping[str, Unusable]
 
 
 @dataclass(frozen=True)
@@ -52,26 +68,29 @@ class _Origin:
 class ArrayGroupSource(RangeSource):
     """The arrays of a group that share their rows. Each is a column, or holds several as fields."""
 
-    def __init__(self, location: Location, label: str, headers: Sequence[ArrayHeader]) -> None:
-        self.location, self.label = location, label
-        row_axes, self.left_out = _choose_columns(headers, label)
+    def __init__(self, location: Location, group: ArrayGroup) -> None:
+        self.location, self.label = location, group.label
+        self._arrays = {array.name: array for array in group.arrays}
+        row_axes, left_out = _choose_columns(group)
         self._origins: dict[str, _Origin] = {}
         columns = []
-        for header in headers:
-            if (axis := row_axes.get(header.name)) is not None:
-                self.n_rows = header.shape[axis]
-                for field in header.dtype.names or [None]:
-                    columns.append(self._add_column(header, axis, field, headers))
-        self.columns = {column.name: column for column in columns}
-
-    @abstractmethod
-    def read_array(self, name: str, axis: int, start: int, stop: int) -> Array:
-        """The stored values of an array, from `start` to `stop` along `axis`."""
+        for array in group.arrays:
+            if (axis := row_axes.get(array.name)) is None:
+                continue
+            self.n_rows = array.shape[axis]
+            for field in array.dtype.names or [None]:
+                if (array.dtype[field] if field else array.dtype).base.kind in "cV":
+                    left_out[field or array.name] = Unusable("its cells are complex or nested")
+                else:
+                    columns.append(self._add_column(array, axis, field))
+        self.columns, self.left_out = {column.name: column for column in columns}, left_out
+        # xarray keeps a pandas frame's unnamed index under this name.
+        self.coordinates = tuple(a.name for a in group.arrays if a.dims == (a.name,) == ("index",))
 
     def read(self, names: Sequence[str], start: int, stop: int) -> Table:
         origins = {name: self._origins[name] for name in names}
         wanted = list({(origin.array, origin.row_axis): None for origin in origins.values()})
-        stored = self.location.map(lambda key: self.read_array(*key, start, stop), wanted)
+        stored = self.location.map(lambda at: self._arrays[at[0]].read(at[1], start, stop), wanted)
         arrays = {key: a.T if axis else a for (key, axis), a in zip(wanted, stored, strict=True)}
         table = {}
         for name, origin in origins.items():
@@ -92,19 +111,15 @@ class ArrayGroupSource(RangeSource):
     def fingerprint(self) -> str:
         return self.location.fingerprint() + self.label.removeprefix(self.location.label)
 
-    def _add_column(
-        self, header: ArrayHeader, axis: int, field: str | None, headers: Sequence[ArrayHeader]
-    ) -> Column:
-        name = field or header.name
+    def _add_column(self, array: StoredArray, axis: int, field: str | None) -> Column:
+        name = field or array.name
         if name in self._origins:
-            raise ReadError(
-                f"{self.label} has two columns {name!r}. Choose a table with {option('table')}."
-            )
-        attrs = {} if field else header.attrs
-        stored = header.dtype[field] if field else header.dtype
-        encoding = _encoding(attrs, stored.base)
-        chunk_rows = header.chunks[axis] if header.chunks else None
-        origin = _Origin(header.name, axis, chunk_rows, field, header.is_characters, encoding)
+            raise ReadError(f"{self.label} has two columns {name!r}. Set {option('table')}.")
+        attrs = {} if field else array.attrs
+        stored = array.dtype[field] if field else array.dtype
+        encoding = cf_encoding(attrs, stored.base)
+        chunk_rows = array.chunks[axis] if array.chunks else None
+        origin = _Origin(array.name, axis, chunk_rows, field, array.is_characters, encoding)
         self._origins[name] = origin
         column = Column(
             name,
@@ -114,90 +129,65 @@ class ArrayGroupSource(RangeSource):
         )
         if stored.shape:
             return replace(column, width=prod(stored.shape))
-        if len(header.shape) == 1 or header.is_characters:
+        if len(array.shape) == 1 or array.is_characters:
             return column
-        labels = self._labels(header, 1 - axis, headers)
-        return replace(column, width=header.shape[1 - axis], labels=labels)
+        labels = self._labels(array, 1 - axis)
+        return replace(column, width=array.shape[1 - axis], labels=labels)
 
-    def _labels(
-        self, header: ArrayHeader, axis: int, headers: Sequence[ArrayHeader]
-    ) -> tuple[str, ...] | None:
-        width = header.shape[axis]
-        values = np.asarray(header.attrs.get("columns", ()))
-        for other in headers:
-            if header.dims and other.name == header.dims[axis] and other.shape == (width,):
-                values = self.read_array(other.name, 0, 0, width)
+    def _labels(self, array: StoredArray, axis: int) -> tuple[str, ...] | None:
+        width = array.shape[axis]
+        values = np.asarray(array.attrs.get("columns", ()))
+        coordinate = self._arrays.get(array.dims[axis]) if array.dims else None
+        if coordinate and coordinate.shape == (width,):
+            values = coordinate.read(0, 0, width)
         labels = tuple(map(str, as_text(values).ravel()))
         return labels if len(labels) == len(set(labels)) == width else None
 
 
-def _choose_columns(
-    headers: Sequence[ArrayHeader], label: str
-) -> tuple[dict[str, int], dict[str, str]]:
+def _choose_columns(group: ArrayGroup) -> tuple[dict[str, int], dict[str, str]]:
     """The row axis of each array that is a column, and why each other array is none."""
-    flat = [header for header in headers if len(header.shape) in (1, 2)]
-    vectors = {h.axis_key(0) for h in flat if len(h.shape) == 1 and h.dims != (h.name,)}
-    axes = {header.name: int(_is_transposed(header, vectors)) for header in flat}
-    matrices = [header for header in flat if len(header.shape) == 2]
-    widths = {header.axis_key(1 - axes[header.name]) for header in matrices}
-    widths -= {header.axis_key(axes[header.name]) for header in matrices}
+    arrays, label = group.arrays, group.label
+    flat = [array for array in arrays if len(array.shape) in (1, 2)]
+    vectors = {a.axis_key(0) for a in flat if len(a.shape) == 1 and a.dims != (a.name,)}
+    axes = {array.name: int(_is_transposed(array, vectors)) for array in flat}
+    matrices = [array for array in flat if len(array.shape) == 2]
+    widths = {array.axis_key(1 - axes[array.name]) for array in matrices}
+    widths -= {array.axis_key(axes[array.name]) for array in matrices}
     votes: Counter[_AxisKey] = Counter()
-    for header in flat:
-        key = header.axis_key(axes[header.name])
-        votes[key] += 0 if key in widths else len(header.dtype.names or "1")
-    cubes = [header.name for header in headers if len(header.shape) > 2]
+    for array in flat:
+        key = array.axis_key(axes[array.name])
+        votes[key] += 0 if key in widths else len(array.dtype.names or "1")
+    cubes = [array.name for array in arrays if len(array.shape) > 2]
     if not votes:
-        remedy = f" For the cube {cubes[0]!r}, give sample_dims." if cubes else ""
+        remedy = f" For the cube {cubes[0]!r}, give {option('sample_dims')}." if cubes else ""
+        remedy += "".join(f" {name!r} is left out: {why}." for name, why in group.unusable.items())
         raise ReadError(f"{label} holds no array of one or two dimensions.{remedy}")
     dimension, n_rows = max(votes, key=lambda key: (votes[key], key[1]))
-    left_out = dict.fromkeys(cubes, "it has more than two dimensions; give sample_dims")
-    for header in flat:
-        key = name, length = header.axis_key(axes[header.name])
+    left_out: dict[str, str] = dict(group.unusable)
+    left_out |= dict.fromkeys(cubes, Unusable(f"it is a cube; give {option('sample_dims')}"))
+    for array in flat:
+        key = name, length = array.axis_key(axes[array.name])
         if length == n_rows and (name == dimension or None in (name, dimension)):
             continue
-        del axes[header.name]
+        del axes[array.name]
         reason = f"its length is {length:,} and the other columns' is {n_rows:,}"
         if length == n_rows:
             reason = f"it lies along {name!r} and the other columns along {dimension!r}"
-        left_out[header.name] = reason
-        if key not in widths and length > 1 and header.dims != (header.name,):
-            warn(f"{header.name!r} in {label} is not read as a column: {reason}.")
+        left_out[array.name] = reason
+        if key not in widths and length > 1 and array.dims != (array.name,):
+            warn(f"{array.name!r} in {label} is not read as a column: {reason}.")
     return axes, left_out
 
 
-def _is_transposed(header: ArrayHeader, vectors: set[_AxisKey]) -> bool:
+def _is_transposed(array: StoredArray, vectors: set[_AxisKey]) -> bool:
     """Whether named dimensions show that the rows run along the second axis."""
     return (
-        header.dims is not None
-        and len(header.shape) == 2
-        and header.shape[1] > header.shape[0]
-        and header.axis_key(1) in vectors
-        and header.axis_key(0) not in vectors
+        array.dims is not None
+        and len(array.shape) == 2
+        and array.shape[1] > array.shape[0]
+        and array.axis_key(1) in vectors
+        and array.axis_key(0) not in vectors
     )
-
-
-def _encoding(attrs: Mapping[str, Any], stored: np.dtype[Any]) -> Encoding:
-    """The packing that the CF conventions describe."""
-    if stored.kind not in "biuf":
-        return Encoding()
-    declared = [np.ravel(attrs.get(key, ())) for key in ("_FillValue", "missing_value")]
-    nulls = tuple(
-        value.item()
-        for values in declared
-        if values.dtype.kind in "iuf"
-        for value in values
-        if np.isfinite(value)
-    )
-    cast = None
-    if _text_attribute(attrs, "dtype") == "bool":
-        cast = np.dtype(bool)
-    elif _text_attribute(attrs, "_Unsigned") == "true" and stored.kind == "i":
-        cast = np.dtype(f"u{stored.itemsize}")
-    scale, offset = (
-        float(np.ravel(attrs.get(key, neutral))[0])
-        for key, neutral in (("scale_factor", 1), ("add_offset", 0))
-    )
-    return Encoding(nulls, scale, offset, cast)
 
 
 def _text_attribute(attrs: Mapping[str, Any], *keys: str) -> str | None:

@@ -47,6 +47,7 @@ class _MaskedSource(RangeSource):
         self._source, self._masks = source, masks
         self.label, self.n_rows, self.in_memory = source.label, source.n_rows, source.in_memory
         self.left_out, self.faults = source.left_out, source.faults
+        self.coordinates = source.coordinates
         hidden = set(masks.values())
         self.columns = {name: c for name, c in source.columns.items() if name not in hidden}
 

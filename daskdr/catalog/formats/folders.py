@@ -8,16 +8,24 @@ from urllib.parse import unquote
 import numpy as np
 
 from daskdr.catalog.formats.detection import format_by_suffix
+from daskdr.catalog.formats.encoding import whole_numbers, with_nulls
 from daskdr.catalog.locations import Location
 from daskdr.core.arrays import Array
-from daskdr.errors import ReadError
+from daskdr.errors import ReadError, listed, warn
 
 _HATS_PROPERTIES = ("hats.properties", "properties")
 _HATS_PIXEL = re.compile(r"Norder=(\d+)/(?:Dir=\d+/)?Npix=(\d+)")
 _HATS_KEYS = ("Norder", "Dir", "Npix")
 _DEEPEST_ORDER = 29
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-_NOTES = re.compile(r"(readme|licen[cs]e|notes|.*sums?)\b", re.IGNORECASE)
+_WHOLE = re.compile(r"0|-?[1-9][0-9]*")
+_REAL = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+][0-9]+)?")
+_NOTES = re.compile(
+    r"(?i)(^|/)_?(readme[^/]*|licen[cs]e|notes|([^/]*[._-])?(md5|sha\d*|check)(sums?)?)(\.txt)?$"
+    r"|\.(md|crc)$"
+)
+_UNDERSCORED = re.compile(r"^([^_.][^/]*/)*_[^/]*$")
+_STARTS = {b"PAR1": "parquet", b"SIMP": "fits", b"\x89HDF": "hdf5"}
 
 
 def hats_partitions(folder: Location) -> tuple[list[Location], int | None] | None:
@@ -46,28 +54,45 @@ def hats_partitions(folder: Location) -> tuple[list[Location], int | None] | Non
 
 def catalog_files(folder: Location) -> list[str]:
     """The relative paths of the catalog files in a folder, which must be of one format."""
-    names = [name for name in folder.files() if not _is_hidden(name)]
+    found = list(folder.files())
+    names = [name for name in found if not _is_hidden(name) and not _NOTES.search(name)]
     for name in names:
         parent, _, base = name.rpartition("/")
         if base in ("collection.properties", "zarr.json", *_HATS_PROPERTIES):
             raise ReadError(f"{folder} is not a catalog itself. Did you mean {folder / parent}?")
-    formats: dict[str, list[str]] = {}
-    for name in names:
-        if (kind := format_by_suffix(name)) and not _NOTES.match(name.rpartition("/")[2]):
-            formats.setdefault(kind, []).append(name)
-    if not formats:
+    kinds = {name: format_by_suffix(name) or _format_by_start(folder, name) for name in names}
+    examples = {kind: name for name, kind in reversed(kinds.items()) if kind}
+    if not examples:
         raise ReadError(f"{folder} is not a zarr store, and holds no catalog files.")
-    if len(formats) > 1:
-        examples = " and ".join(files[0] for files in formats.values())
-        raise ReadError(f"{folder} mixes formats ({examples}). Choose files with a glob pattern.")
-    return formats.popitem()[1]
+    if len(examples) > 1:
+        mixed = " and ".join(reversed(examples.values()))
+        raise ReadError(f"{folder} mixes formats ({mixed}). Choose files with a glob pattern.")
+    (kind,) = examples
+    skipped = [name for name in names if not kinds[name]]
+    skipped += [n for n in found if _UNDERSCORED.search(n) and format_by_suffix(n) == kind]
+    if skipped := [name for name in skipped if not _NOTES.search(name)]:
+        warn(f"Not read from {folder}: {listed(skipped)}. To read any, give a list of files.")
+    return [name for name in names if kinds[name]]
 
 
 def hive_columns(paths: Sequence[str]) -> dict[str, Array]:
     """The columns that folders named ``key=value`` stand for, with a value per file."""
     keys = [dict(re.findall(r"([^/=]+)=([^/]*)/", path)) for path in paths]
-    shared = [key for key in keys[0] if key not in _HATS_KEYS and all(key in k for k in keys)]
-    return {unquote(key): _typed([unquote(each[key]) for each in keys]) for key in shared}
+    return {
+        unquote(key): _typed([unquote(each.get(key, "")).replace(_HIVE_NULL, "") for each in keys])
+        for key in dict.fromkeys(key for each in keys for key in each)
+        if key not in _HATS_KEYS
+    }
+
+
+def _format_by_start(folder: Location, name: str) -> str | None:
+    """The format of a part with no telling suffix. ``a.fits.bak`` is a copy, and no part."""
+    if format_by_suffix(name.rstrip("~")) or format_by_suffix(name.rpartition(".")[0]):
+        return None
+    start = (folder / name).read_bytes(0, 4)
+    if start is None:
+        raise ReadError(f"{folder / name} is a link to nothing. Restore its target, or remove it.")
+    return _STARTS.get(start)
 
 
 def _listed_partitions(folder: Location, properties: dict[str, str]) -> list[str]:
@@ -78,14 +103,15 @@ def _listed_partitions(folder: Location, properties: dict[str, str]) -> list[str
 
 
 def _typed(texts: list[str]) -> Array:
-    nulls = np.array([text == _HIVE_NULL for text in texts])
-    for dtype in (np.int64, np.float64):
-        try:
-            values = np.where(nulls, "0", texts).astype(dtype)
-        except (ValueError, OverflowError):
-            continue
-        return np.ma.masked_array(values, nulls) if nulls.any() else values
-    return np.where(nulls, "", texts)
+    """Numbers, unless that would alter a label such as 007, or merge 1.1 with 1.10."""
+    labels = set(texts) - {""}
+    if all(_WHOLE.fullmatch(label) for label in labels):
+        values = whole_numbers([int(text or 0) for text in texts])
+    elif all(map(_REAL.fullmatch, labels)) and len(set(map(float, labels))) == len(labels):
+        values = np.array([float(text or 0) for text in texts])
+    else:
+        values = np.array(texts)
+    return with_nulls(values, np.array(texts) == "")
 
 
 def _is_hidden(path: str) -> bool:

@@ -1,111 +1,151 @@
-"""HDF5 and NetCDF-4: a compound dataset, or a group with a dataset per column."""
+"""HDF5 and NetCDF-4: a compound dataset, or a group with a dataset or a vaex group per column."""
 
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from math import prod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import h5py
 import numpy as np
 
-from daskdr.catalog.formats.arrays import ArrayGroupSource, ArrayHeader
+from daskdr.catalog.formats.arrays import ArrayGroup, ArrayGroupSource, StoredArray
 from daskdr.catalog.formats.astropy_meta import annotate, parse_header
-from daskdr.catalog.formats.encoding import as_text, plain_text
-from daskdr.catalog.formats.records import read_values
+from daskdr.catalog.formats.encoding import (
+    CF_ATTRIBUTES,
+    NETCDF_FILLS,
+    NETCDF_FLOAT_FILL,
+    as_text,
+    plain_text,
+    with_nulls,
+)
+from daskdr.catalog.formats.hdf5_datasets import DatasetReader, open_file
 from daskdr.catalog.formats.tables import choose_table
-from daskdr.catalog.locations import Location
+from daskdr.catalog.locations import Location, digest
+from daskdr.catalog.source import Unusable
 from daskdr.core.arrays import Array
 from daskdr.errors import ReadError
 
 _ASTROPY_HEADER = ".__table_column_meta__"
 _BARE_DIMENSION = "This is a netCDF dimension but not"
-_NETCDF_FILL = 9.969209968386869e36
-_GZIP_FILTERS = ([h5py.h5z.FILTER_DEFLATE], [h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE])
-_LEAST_INFLATED_BYTES = 2**14
 _ATTRIBUTES = (
-    *("units", "unit", "description", "long_name", "columns", "dtype"),
-    *("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"),
+    *("units", "unit", "description", "long_name", "standard_name", "columns"),
+    *("coordinates", "calendar", *CF_ATTRIBUTES),
 )
+
+
+@dataclass(frozen=True)
+class _Hdf5Group(ArrayGroup):
+    files: set[Location]
+    astropy_header: dict[str, Any]
 
 
 class Hdf5Source(ArrayGroupSource):
     """The dataset or group that `table` names, or the file's only table."""
 
     def __init__(self, location: Location, table: str | int | None = None) -> None:
-        self.location = location
-        location.attempt(lambda: self._describe(table))
+        group = open_group(location, table)
+        super().__init__(location, group)
+        self.columns = annotate(self.columns, group.astropy_header)
+        self._linked = sorted(group.files - {location}, key=str)
 
-    def read_array(self, name: str, axis: int, start: int, stop: int) -> Array:
-        path, offset, row = self._datasets[name]
-        if offset is not None and axis == 0:
-            # HDF5 lets one thread in at a time, and contiguous values do not need it.
-            return read_values(self.location, offset + start * row.itemsize, row, stop - start)
-
-        def fetch() -> Array:
-            with _open_file(self.location) as file:
-                dataset = file[path]
-                if axis == 0 and start < stop and _can_inflate(dataset, start, stop):
-                    return _inflate(dataset, start, stop)
-                return np.asarray(dataset[(slice(None),) * axis + (slice(start, stop),)])
-
-        return self.location.attempt(fetch)
-
-    def _describe(self, table: str | int | None) -> None:
-        with _open_file(self.location) as file:
-            node = _choose_node(file, table, self.location)
-            datasets = (
-                _plain_datasets(node) if isinstance(node, h5py.Group) else {_name(node): node}
-            )
-            self._datasets = {
-                name: (dataset.name, _offset(dataset), np.dtype((dataset.dtype, dataset.shape[1:])))
-                for name, dataset in datasets.items()
-            }
-            headers = [_header(name, dataset) for name, dataset in datasets.items()]
-            label = f"{self.location}[{node.name[1:]}]".removesuffix("[]")
-            super().__init__(self.location, label, headers)
-            if (lines := file.get(node.name + _ASTROPY_HEADER)) is not None:
-                self.columns = annotate(self.columns, parse_header(as_text(lines[()])))
+    def fingerprint(self) -> str:
+        return digest([super().fingerprint(), *(file.fingerprint() for file in self._linked)])
 
 
-@contextmanager
-def _open_file(location: Location) -> Iterator[Any]:
-    if location.is_local:
-        with h5py.File(location.path, "r") as file:
-            yield file
-    else:
-        with location.open() as stream, h5py.File(stream, "r") as file:
-            yield file
+def open_group(location: Location, table: str | int | None) -> _Hdf5Group:
+    """The arrays of the dataset or group that `table` names, or of the file's only table."""
+    files: set[Location] = set()
+
+    def describe(name: str, node: Any) -> StoredArray:
+        if isinstance(node, h5py.Group):
+            return _vaex_column(name, node, describe)
+        if node is None:
+            raise LookupError("it links to something that is missing or out of reach")
+        reader = DatasetReader(node, location)
+        files.update(reader.files)
+        dtype, dims, attrs = _usable_type(node.dtype), _dims(name, node), _attributes(node)
+        return StoredArray(name, node.shape, dtype, node.chunks, dims, attrs, reader.read_region)
+
+    def load() -> _Hdf5Group:
+        arrays, unusable = [], {}
+        with open_file(location) as file:
+            path, node = _choose_node(file, table, location)
+            for name, member in _columns(node, location).items():
+                try:
+                    arrays.append(describe(name, member))
+                except (LookupError, TypeError) as error:  # The latter if NumPy lacks the type.
+                    unusable[name] = Unusable(error)
+            lines = file.get(path + _ASTROPY_HEADER)
+            header = {} if lines is None else parse_header(as_text(lines[()]))
+        label = f"{location}[{path.strip('/')}]".removesuffix("[]")
+        return _Hdf5Group(label, arrays, unusable, files, header)
+
+    return location.attempt(load)
 
 
-def _choose_node(file: Any, table: str | int | None, location: Location) -> Any:
-    if isinstance(table, str) and table in file:
-        return file[table]
-    nodes = {"/": file}
-    file.visititems(nodes.__setitem__)
+def _choose_node(file: Any, table: str | int | None, location: Location) -> tuple[str, Any]:
+    if isinstance(table, str) and (node := _member(file, table, location)) is not None:
+        return table, node
+    links: dict[str, Any] = {}
+    file.visititems_links(links.__setitem__)
+    paths = [path for path, link in links.items() if not isinstance(link, h5py.SoftLink)]
+    nodes = {path: node for path in paths if (node := _member(file, path, location)) is not None}
     if any("pandas_type" in node.attrs for node in nodes.values()):
         raise ReadError(f"{location} is in pandas' own layout. Read it with pandas.read_hdf.")
-    if table is None and len(_plain_datasets(file)) > 1:
-        return file
-    names = [name for name, node in nodes.items() if _is_table(node)]
-    return nodes[choose_table(names, table, location)]
+    in_vaex = tuple(f"{path}/columns" for path, node in nodes.items() if _vaex_columns(node))
+    tables = {
+        path: columns
+        for path, node in {"/": file, **nodes}.items()
+        if (isinstance(node, h5py.Group) or _is_compound(node))
+        and not path.startswith(in_vaex)
+        and (columns := _columns(node, location))
+    }
+    lengths = {
+        path: max(
+            (len(each) for each in columns.values() if isinstance(each, h5py.Dataset)),
+            default=np.inf,
+        )
+        for path, columns in tables.items()
+    }
+    is_root = len(tables.get("/", ())) > 1 and lengths["/"] == max(lengths.values())
+    path = "/" if table is None and is_root else choose_table(list(tables), table, location)
+    return path, file[path]
 
 
-def _is_table(node: Any) -> bool:
-    if isinstance(node, h5py.Group):
-        return bool(_plain_datasets(node))
-    return isinstance(node, h5py.Dataset) and node.dtype.names is not None and node.ndim == 1
+def _member(group: Any, name: str, location: Location) -> Any:
+    """A group's member, or None. Through a stream, an external link would lead to its own file."""
+    is_elsewhere = not location.is_local or location.original
+    if is_elsewhere and isinstance(group.get(name, getlink=True), h5py.ExternalLink):
+        return None
+    return group.get(name)
 
 
-def _plain_datasets(group: Any) -> dict[str, Any]:
-    return {
-        name: node
-        for name, node in group.items()
-        if isinstance(node, h5py.Dataset)
-        and node.ndim
-        and node.dtype.names is None
-        and not name.endswith(_ASTROPY_HEADER)
-        and not plain_text(node.attrs.get("NAME")).startswith(_BARE_DIMENSION)
+def _is_compound(node: Any) -> bool:
+    return (
+        isinstance(node, h5py.Dataset)
+        and node.ndim == 1
+        and node.id.get_type().get_class() == h5py.h5t.COMPOUND
+        and node.dtype.kind != "c"
+    )
+
+
+def _columns(node: Any, location: Location) -> dict[str, Any]:
+    """The datasets that make a table of this node, with None for each broken link."""
+    if not isinstance(node, h5py.Group):
+        return {_name(node): node}
+    members = {name: _member(node, name, location) for name in node}
+    return _vaex_columns(node) or {
+        name: member
+        for name, member in members.items()
+        if member is None
+        or (
+            isinstance(member, h5py.Dataset)
+            and member.ndim
+            and not _is_compound(member)
+            and not name.endswith(_ASTROPY_HEADER)
+            and not plain_text(member.attrs.get("NAME")).startswith(_BARE_DIMENSION)
+        )
     }
 
 
@@ -113,61 +153,80 @@ def _name(node: Any) -> str:
     return str(node.name).rpartition("/")[2]
 
 
-def _is_standard(dataset: Any) -> bool:
-    """Whether HDF5 lays the values out just as NumPy does."""
-    dtype = dataset.dtype
-    return not dtype.hasobject and dataset.id.get_type() == h5py.h5t.py_create(dtype, logical=True)
+def _usable_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type, with ragged arrays and references made opaque so that they do not pass for text."""
+    if dtype.names:
+        return np.dtype([(name, _usable_type(dtype[name])) for name in dtype.names])
+    is_text = h5py.check_string_dtype(dtype.base) is not None
+    return np.dtype("V1") if dtype.base.kind == "O" and not is_text else dtype
 
 
-def _offset(dataset: Any) -> int | None:
-    """Where the values lie in the file, if they lie together and can be read as they are."""
-    is_plain = dataset.dtype.kind in "iuf" and _is_standard(dataset)
-    return dataset.id.get_offset() if is_plain and dataset.id.get_storage_size() else None
-
-
-def _chunk_corners(dataset: Any, start: int, stop: int) -> list[tuple[int, ...]]:
-    rows = dataset.chunks[0]
-    return [(row, *[0] * (dataset.ndim - 1)) for row in range(start - start % rows, stop, rows)]
-
-
-def _can_inflate(dataset: Any, start: int, stop: int) -> bool:
-    """Whether these rows are in large, gzipped chunks of whole rows, all of which exist."""
-    if dataset.compression != "gzip" or dataset.chunks[1:] != dataset.shape[1:]:
-        return False
-    settings = dataset.id.get_create_plist()
-    filters = [settings.get_filter(number)[0] for number in range(settings.get_nfilters())]
-    chunks = map(dataset.id.get_chunk_info_by_coord, _chunk_corners(dataset, start, stop))
-    return (
-        filters in _GZIP_FILTERS
-        and prod(dataset.chunks) * dataset.dtype.itemsize >= _LEAST_INFLATED_BYTES
-        and _is_standard(dataset)
-        and all(chunk.size and not chunk.filter_mask for chunk in chunks)
-    )
-
-
-def _inflate(dataset: Any, start: int, stop: int) -> Array:
-    """Decompress outside HDF5's lock, so that threads work side by side."""
-    dtype, shape, shuffled = dataset.dtype, dataset.chunks, dataset.shuffle
-    corners = _chunk_corners(dataset, start, stop)
-    out = np.empty((len(corners), prod(shape), dtype.itemsize), np.uint8)
-    for corner, chunk in zip(corners, out, strict=True):
-        stored = dataset.id.read_direct_chunk(corner)[1]
-        octets = np.frombuffer(zlib.decompress(stored, bufsize=chunk.nbytes), np.uint8)
-        chunk[...] = (
-            octets.reshape(chunk.shape[::-1]).T if shuffled else octets.reshape(chunk.shape)
-        )
-    first = corners[0][0]
-    values: Array = out.view(dtype).reshape(-1, *shape[1:])
-    return values[start - first : stop - first]
-
-
-def _header(name: str, dataset: Any) -> ArrayHeader:
-    attrs = {key: dataset.attrs[key] for key in _ATTRIBUTES if key in dataset.attrs}
-    if dataset.dtype.kind == "f" and float(dataset.fillvalue) == _NETCDF_FILL:
-        attrs.setdefault("_FillValue", _NETCDF_FILL)
-    dims: tuple[str, ...] | None = None
+def _dims(name: str, dataset: Any) -> tuple[str, ...] | None:
     if dataset.is_scale and dataset.ndim == 1:
-        dims = (name,)
-    elif "DIMENSION_LIST" in dataset.attrs and all(len(axis) for axis in dataset.dims):
-        dims = tuple(_name(axis[0]) for axis in dataset.dims)
-    return ArrayHeader(name, dataset.shape, dataset.dtype, dataset.chunks, dims, attrs)
+        return (name,)
+    if "DIMENSION_LIST" in dataset.attrs and all(len(axis) for axis in dataset.dims):
+        return tuple(_name(axis[0]) for axis in dataset.dims)
+    return None
+
+
+def _attributes(node: Any) -> dict[str, Any]:
+    found = {key: node.attrs[key] for key in _ATTRIBUTES if key in node.attrs}
+    attrs = {
+        key: plain_text(value) if isinstance(value, bytes) else value
+        for key, value in found.items()
+        if not isinstance(value, h5py.Empty)
+    }
+    if isinstance(node, h5py.Dataset) and node.dtype.kind in "iuf":
+        default = NETCDF_FILLS.get(node.dtype.str[1:], NETCDF_FLOAT_FILL)
+        if node.fillvalue.item() == default:
+            attrs.setdefault("_FillValue", node.fillvalue)
+    return attrs
+
+
+def _vaex_columns(node: Any) -> dict[str, Any]:
+    """The group of each column, in order, if vaex wrote this table."""
+    columns = node.get("columns") if isinstance(node, h5py.Group) else None
+    groups = dict(columns.items()) if isinstance(columns, h5py.Group) else {}
+    if not all(
+        isinstance(g, h5py.Group) and {"data", "dictionary"} & {*g} for g in groups.values()
+    ):
+        return {}
+    order = plain_text(columns.attrs.get("column_order")).split(",") if columns and groups else []
+    return {name: groups[name] for name in [*order, *groups] if name in groups}
+
+
+def _vaex_column(name: str, group: Any, describe: Callable[[str, Any], StoredArray]) -> StoredArray:
+    """vaex lays a column out as Arrow does, with a dataset for each buffer."""
+    parts = {key: describe(name, member) for key, member in group.items()}
+    if "dictionary" in parts:
+        rows, dtype = parts["indices"], parts["dictionary"].dtype
+    elif "indices" in parts:
+        rows, dtype = (
+            replace(parts["data"], shape=(parts["indices"].shape[0] - 1,)),
+            np.dtype(object),
+        )
+    else:
+        rows, dtype = parts["data"], parts["data"].dtype
+    attrs, read = {**rows.attrs, **_attributes(group)}, partial(_read_vaex, parts)
+    return replace(rows, dtype=dtype, chunks=None, attrs=attrs, read_region=read)
+
+
+def _read_vaex(parts: dict[str, StoredArray], region: list[range], axis: int) -> Array:
+    start, stop = region[0].start, region[0].stop
+    if labels := parts.get("dictionary"):
+        return labels.read(0, 0, labels.shape[0])[parts["indices"].read(0, start, stop)]
+    if "indices" in parts:
+        ends = parts["indices"].read(0, start, stop + 1).tolist()
+        text = parts["data"].read(0, ends[0], ends[-1]).tobytes()
+        values = as_text(
+            np.array([text[a - ends[0] : b - ends[0]] for a, b in pairwise(ends)], object)
+        )
+    else:
+        values = parts["data"].read_region(region, axis)
+    if "null_bitmap" in parts:
+        octets = parts["null_bitmap"].read(0, start // 8, -(-stop // 8))
+        present = np.unpackbits(octets, bitorder="little")[start % 8 :][: stop - start]
+        return with_nulls(values, present == 0)
+    return (
+        with_nulls(values, parts["mask"].read_region(region, axis)) if "mask" in parts else values
+    )

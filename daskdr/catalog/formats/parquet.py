@@ -10,10 +10,9 @@ from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from daskdr.catalog.formats.arrow import is_list, numpy_type, to_numpy
+from daskdr.catalog.formats.arrow import describe_schema, list_lengths, to_numpy, varying_lists
 from daskdr.catalog.formats.astropy_meta import annotate, parse_header
 from daskdr.catalog.formats.parts import join_rows, overlaps
 from daskdr.catalog.formats.tables import check_names
@@ -115,7 +114,7 @@ class ParquetSource(RangeSource):
             stored = schema.serialize().to_pybytes()
             names, varying = _names(stored)
             check_names(names, self.label)
-            lengths = tuple((name, _list_length(name, file)) for name in varying)
+            lengths = tuple((name, n) for name in varying if (n := _list_length(name, file)))
         self.columns, self.left_out, row_bytes = _columns(stored, lengths)
         self._cut(sizes, row_bytes)
         self._is_read_often = len(self._piece_bounds) > 2
@@ -142,8 +141,7 @@ def _footer(location: Location, opening: str) -> Any:
 def _names(stored_schema: bytes) -> tuple[list[str], list[str]]:
     """The names of all the fields, and of the lists whose length only the rows can tell."""
     schema = pa.ipc.read_schema(pa.py_buffer(stored_schema))
-    lists = (f for f in schema if is_list(f.type) and not pa.types.is_fixed_size_list(f.type))
-    return schema.names, [field.name for field in lists]
+    return schema.names, varying_lists(schema)
 
 
 @lru_cache(maxsize=8)
@@ -152,35 +150,28 @@ def _columns(
 ) -> tuple[Mapping[str, Column], Mapping[str, str], int]:
     """The columns, why each other field is none, and a row's bytes. Like files share them."""
     schema = pa.ipc.read_schema(pa.py_buffer(stored_schema))
-    # pandas stores an unnamed index for some frames and not for others.
-    fields = (field for field in schema if not field.name.startswith("__index_level_"))
-    found = {field.name: _column(field, dict(lengths)) for field in fields}
-    columns = {name: column for name, column in found.items() if column}
+    columns, left_out = describe_schema(schema, dict(lengths))
     if header := (schema.metadata or {}).get(b"table_meta_yaml"):
         columns = annotate(columns, parse_header([header.decode()]))
-    reason = "its cells are nested, or lists of varying length"
-    left_out = {name: reason for name in found if name not in columns}
     return columns, left_out, sum(column.row_bytes for column in columns.values())
 
 
-def _column(field: Any, lengths: Mapping[str, int]) -> Column | None:
-    kind, width = field.type, None
-    if is_list(kind):
-        width = kind.list_size if pa.types.is_fixed_size_list(kind) else lengths[field.name]
-        kind = kind.value_type
-    dtype = numpy_type(kind)
-    if dtype is None or width == 0:
-        return None
-    notes: Mapping[bytes, bytes] = field.metadata or {}
-    unit, description = (notes.get(key, b"").decode() or None for key in (b"unit", b"description"))
-    labels = tuple(notes.get(b"labels", b"").decode().split("\n"))
-    named = b"labels" in notes and len(labels) == width
-    return Column(field.name, dtype, width, labels if named else None, unit, description)
-
-
 def _list_length(name: str, file: Any) -> int:
-    """The one length of a column's first lists, or 0 if they differ."""
-    for batch in file.iter_batches(_PROBED_ROWS, columns=[name], use_threads=False):
-        if lengths := pc.unique(pc.list_value_length(batch[0])).drop_null().to_pylist():
-            return int(lengths[0]) if len(lengths) == 1 else 0
-    return 0
+    """The one length of a column's lists, or 0 if they differ.
+
+    The first rows are trusted if the footer's count of values agrees with them.
+    """
+    footer = file.metadata
+    paths = [
+        footer.schema.column(leaf).path.rsplit(".", 2)[0] for leaf in range(footer.num_columns)
+    ]
+    lengths: set[int] = set()
+    for number in range(footer.num_row_groups):
+        group = footer.row_group(number)
+        count = group.column(paths.index(name)).num_values if name in paths else None
+        batches = file.iter_batches(_PROBED_ROWS, [number], [name], use_threads=False)
+        while count not in {n * group.num_rows for n in lengths} and (batch := next(batches, None)):
+            lengths |= list_lengths(batch[0])
+            if len(lengths) > 1:
+                return 0
+    return max(lengths, default=0)

@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 
 from daskdr.catalog.expression import is_missing
+from daskdr.catalog.formats.encoding import with_nulls
 from daskdr.catalog.locations import digest
-from daskdr.catalog.source import Column, RangeSource, Table
+from daskdr.catalog.source import Column, RangeSource, Table, Unusable
 from daskdr.core.arrays import Array
 from daskdr.errors import ReadError
+
+_PROBED_ROWS = 2**10
+_EXACT_IN_FLOAT = 2**53
 
 
 def overlaps(bounds: Array, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
@@ -56,12 +60,13 @@ class PartsSource(RangeSource):
         self.n_rows = int(self._bounds[-1])
         self.in_memory = all(part.in_memory for part in self._parts)
         first = self._parts[0]
+        left_out = {name: why for part in self._parts for name, why in part.left_out.items()}
         for part in self._parts:
-            _check_alike(first, part)
-        columns = {name: self._joint_column(name) for name in first.columns}
+            left_out |= _compare(first, part, left_out)
+        columns = {name: self._joint_column(name) for name in first.columns if name not in left_out}
         self._constants = {n: v[kept] for n, v in (constants or {}).items() if n not in columns}
         self.columns = columns | {n: Column(n, v.dtype) for n, v in self._constants.items()}
-        self.left_out = first.left_out
+        self.left_out, self.coordinates = left_out, first.coordinates
         self.faults = {name: text for part in self._parts for name, text in part.faults.items()}
 
     def read(self, names: Sequence[str], start: int, stop: int) -> Table:
@@ -99,43 +104,82 @@ class PartsSource(RangeSource):
 
     def _join(self, name: str, pieces: list[Array]) -> Array:
         column = self.columns[name]
-        if column.dtype.kind == "u" and any((piece < 0).any() for piece in pieces):
-            raise ReadError(f"No 64-bit integer holds all of column {name!r} in {self.label}.")
+        return join_rows([self._convert(piece, column) for piece in pieces], column)
+
+    def _convert(self, piece: Array, column: Column) -> Array:
+        """One part's values, fit to be cast to the column's type without change."""
+        kinds = piece.dtype.kind + column.dtype.kind
+        if kinds[0] == kinds[1] or kinds[0] in "UO" or kinds == "bf":
+            return piece
+        values, nulls = np.ma.getdata(piece), is_missing(piece)
         if column.is_text:
-            pieces = [p if p.dtype.kind in "UO" else np.full(p.shape, "") for p in pieces]
-        return join_rows(pieces, column)
+            return with_nulls(values.astype(str), nulls)
+        if kinds[1] == "f":
+            is_exact = not _exceeds_float(piece)
+        else:
+            with np.errstate(invalid="ignore"):
+                piece = with_nulls(values.astype(column.dtype), nulls)
+            is_exact = bool(np.ma.filled(piece == values, True).all())
+        if not is_exact:
+            raise ReadError(
+                f"No 64-bit type holds all of column {column.name!r} in {self.label} exactly. "
+                "Give it one type in all the parts."
+            )
+        return piece
 
     def _joint_column(self, name: str) -> Column:
         column = self._parts[0].columns[name]
         dtypes = {part.columns[name].dtype for part in self._parts}
         if len(dtypes) == 1:
             return column
-        texts = [part for part in self._parts if part.columns[name].is_text]
-        for part in self._parts if texts else ():
-            # A part in which the column is blank gives no sign that it is text.
-            if not (part.columns[name].is_text or _is_blank(part, name)):
+        others = [part for part in self._parts if part.columns[name].dtype.kind != "f"]
+        floats = [part for part in self._parts if part.columns[name].dtype.kind == "f"]
+        # A part in which the column is blank gives no sign of its type.
+        filled = next((part for part in floats if not (others and _is_blank(part, name))), None)
+        if text := next((part for part in others if part.columns[name].is_text), None):
+            if filled:
                 raise ReadError(
-                    f"Column {name!r} is text in {texts[0].label} but not in {part.label}."
+                    f"Column {name!r} is text in {text.label} but not in {filled.label}."
                 )
-        return replace(column, dtype=np.dtype(object) if texts else common_type(dtypes))
+            return replace(column, dtype=np.dtype(object))
+        # pandas writes integers as floats in just those parts that have a null.
+        if floats and (not filled or any(_exceeds_float(_probe(part, name)) for part in others)):
+            dtypes = {part.columns[name].dtype for part in others}
+        return replace(column, dtype=common_type(dtypes))
+
+
+def _probe(part: RangeSource, name: str) -> Array:
+    return part.read([name], 0, min(part.n_rows, _PROBED_ROWS))[name]
 
 
 def _is_blank(part: RangeSource, name: str) -> bool:
+    if not is_missing(_probe(part, name)).all():
+        return False
     return bool(is_missing(part.read([name], 0, part.n_rows)[name]).all())
 
 
-def _check_alike(first: RangeSource, other: RangeSource) -> None:
+def _exceeds_float(values: Array) -> bool:
+    beyond = (values > _EXACT_IN_FLOAT) | (values < -_EXACT_IN_FLOAT)
+    return bool(np.ma.filled(beyond, False).any())
+
+
+def _compare(first: RangeSource, other: RangeSource, left_out: Mapping[str, str]) -> dict[str, str]:
+    """Refuse parts that are of different tables, and name the vectors whose lengths differ."""
     if other.columns is first.columns or other.columns == first.columns:
         # Pickle then stores them once, however many parts there are.
         other.columns = first.columns
-        return
+        return {}
     differ = f"{first.label} and {other.label} cannot be one catalog"
-    if odd := sorted(first.columns.keys() ^ other.columns.keys()):
+    if odd := sorted((first.columns.keys() ^ other.columns.keys()) - left_out.keys()):
         owner = first if odd[0] in first.columns else other
         raise ReadError(f"{differ}: only {owner.label} has the column {odd[0]!r}.")
-    for name, ours in first.columns.items():
-        theirs = other.columns[name]
-        if (ours.width, ours.labels) != (theirs.width, theirs.labels):
+    ragged: dict[str, str] = {}
+    for name in (name for name in first.columns if name not in left_out):
+        ours, theirs = first.columns[name], other.columns[name]
+        if ours.width and theirs.width and ours.width != theirs.width:
+            ragged[name] = Unusable("its length varies from part to part")
+        elif (ours.width, ours.labels) != (theirs.width, theirs.labels):
             raise ReadError(f"{differ}: the elements of column {name!r} differ.")
         if ours.unit and theirs.unit and ours.unit != theirs.unit:
             raise ReadError(f"{differ}: column {name!r} is in {ours.unit} and in {theirs.unit}.")
+    return ragged

@@ -28,6 +28,7 @@ _UNWRITTEN = b"\xa5\xc3\x96\xe1"
 _NEIGHBOURS = 2
 _CONTINUOUS_VALUES = 16
 _RARE_SHARE = 0.01
+_SHORTEST_RUN = 4
 
 
 def zarr_store(location: Location) -> Any:
@@ -73,12 +74,6 @@ class ChunkReader:
         self._objects: _Index = array.shards or array.chunks
         self._is_sharded = array.shards is not None
         self._dtype, self._codecs = _plain_layout(array)
-
-    def read(self, axis: int, start: int, stop: int) -> Array:
-        """The values from `start` to `stop` along `axis`."""
-        region = [range(length) for length in self._shape]
-        region[axis] = range(start, stop)
-        return self.read_region(region, axis)
 
     def read_region(self, region: list[range], axis: int) -> Array:
         """A box of values. An absent chunk is judged by its neighbours along `axis`."""
@@ -175,7 +170,9 @@ class ChunkReader:
 
     def _fill_is_plausible(self, index: _Index, axis: int) -> bool:
         fill = self._fill_value
-        if self._fill_is_null or not np.isfinite(fill):
+        inside, _ = _overlap(index, self._chunks, list(map(range, self._shape)))
+        size = prod(span.stop - span.start for span in inside)
+        if self._fill_is_null or not np.isfinite(fill) or size < _SHORTEST_RUN:
             return True
         count = -(-self._shape[axis] // self._chunks[axis])
         before = self._neighbours(index, axis, range(index[axis] - 1, -1, -1))

@@ -1,0 +1,141 @@
+"""One column of any library as an array in the conventions of a `Table`, with no value altered."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from daskdr.catalog.formats.encoding import as_text, whole_numbers, with_nulls
+from daskdr.catalog.source import Unusable
+from daskdr.errors import InputError
+
+_NESTED = Unusable("its cells are nested, or lists of varying length")
+
+
+def is_instance(value: Any, module: str, *classes: str) -> bool:
+    """`isinstance` that imports nothing: an unloaded library can have no instances."""
+    loaded = sys.modules.get(module)
+    return loaded is not None and isinstance(value, tuple(getattr(loaded, c) for c in classes))
+
+
+def is_lazy(data: Any) -> bool:
+    """Whether `data` is a Dask array."""
+    return is_instance(data, "dask.array", "Array")
+
+
+def as_array(data: Any) -> Any:
+    """A NumPy or Dask array with the same values and nulls, which `np.asarray` does not promise."""
+    if is_lazy(data):
+        return data
+    if is_instance(data, "pyarrow", "Array", "ChunkedArray"):
+        return _from_arrow(data)
+    if is_instance(data, "pandas", "Series", "Index"):
+        data = data.to_numpy() if isinstance(data.dtype, np.dtype) else data.array
+    if is_instance(data, "pandas.api.extensions", "ExtensionArray"):
+        return _from_pandas(data)
+    if np.ma.isMaskedArray(data) or hasattr(data, "unmasked"):  # The latter is astropy's.
+        values = np.asarray(getattr(data, "unmasked", data))
+        has_nulls = values.dtype.names or np.any(data.mask)
+        return np.ma.array(values, mask=data.mask) if has_nulls else values
+    if not isinstance(data, list | tuple):
+        return np.asarray(data)
+    try:
+        values = np.asarray(data)
+    except ValueError:
+        return np.fromiter(data, object, len(data))
+    may_be_rounded = values.ndim == 1 and values.dtype.kind == "f" and (abs(values) >= 2**53).any()
+    return np.array(data, object) if may_be_rounded else values
+
+
+def as_column(data: Any) -> Any:
+    """The values in one of the forms that a `Table` allows, or why they are `Unusable`."""
+    values = as_array(data)
+    kind = values.dtype.kind
+    if kind == "c":
+        return Unusable("it is complex")
+    if kind == "V":
+        return _NESTED
+    if values.ndim not in (1, 2):
+        return Unusable(f"it has {values.ndim} dimensions")
+    if kind in "biuf":
+        return values
+    if is_lazy(values):  # Each chunk comes here again.
+        return values
+    plain, masked = np.ma.getdata(values), np.ma.getmaskarray(values)
+    if kind in "OT":
+        return _from_objects(plain.astype(object, copy=False), masked)
+    return with_nulls(as_text(plain), masked)
+
+
+def as_numbers(values: Any, name: str) -> Any:
+    """An array of objects as floats."""
+    try:
+        return values.astype(float)
+    except ValueError as error:
+        raise InputError(f"{name!r} must hold numbers: {error}.") from None
+
+
+def _from_arrow(values: Any) -> Any:
+    import pyarrow as pa
+
+    from daskdr.catalog.formats.arrow import read_table
+
+    arrays, _, _ = read_table(pa.table({"values": values}), "the array")
+    return arrays.get("values", np.empty(len(values), "V1"))
+
+
+def _from_pandas(values: Any) -> Any:
+    import pandas as pd
+
+    dtype, nulls = values.dtype, np.asarray(values.isna())
+    if isinstance(dtype, pd.CategoricalDtype):
+        labels = as_column(dtype.categories)
+        return with_nulls(labels[values.codes], nulls) if len(labels) else np.full(len(nulls), "")
+    if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
+        return with_nulls(
+            values.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0)), nulls
+        )
+    if isinstance(dtype, pd.ArrowDtype):
+        return _from_arrow(values.__arrow_array__())
+    if isinstance(dtype, pd.SparseDtype):
+        return np.asarray(values)
+    return np.asarray(values.astype("string").to_numpy(object, na_value=""))
+
+
+def _from_objects(cells: Any, masked: Any) -> Any:
+    import pandas as pd
+
+    nulls = pd.isna(cells) | masked
+    present = cells[~nulls]
+    kind = pd.api.types.infer_dtype(present)
+    if kind in ("string", "empty") and not (kind == "empty" and cells.size):
+        return np.where(nulls, "", cells)
+    if kind == "decimal" and all(cell.as_tuple().exponent == 0 for cell in present):
+        kind = "integer"
+    if kind in ("integer", "boolean"):
+        numbers = np.where(nulls, 0, cells).ravel()
+        values = (
+            whole_numbers(list(map(int, numbers))) if kind == "integer" else numbers.astype(bool)
+        )
+        return with_nulls(values.reshape(cells.shape), nulls)
+    if kind == "complex":
+        return Unusable("it is complex")
+    if kind in ("floating", "mixed-integer-float", "decimal", "empty"):
+        return np.where(nulls, np.nan, cells).astype(float)
+    if not any(isinstance(cell, list | tuple | dict | set | np.ndarray) for cell in present):
+        return with_nulls(as_text(cells), nulls)
+    shapes = {
+        len(cell) if isinstance(cell, list | tuple) or np.ndim(cell) == 1 else 0 for cell in present
+    }
+    if cells.ndim > 1 or len(shapes) > 1 or 0 in shapes:
+        return _NESTED
+    return _from_lists(present, nulls, shapes.pop())
+
+
+def _from_lists(lists: Any, nulls: Any, width: int) -> Any:
+    """Lists of one length as a vector column."""
+    cells = np.full((len(nulls), width), None, object)
+    for row, values in zip(np.flatnonzero(~nulls), lists, strict=True):
+        cells[row] = np.fromiter(values, object, width)
+        cells[row, np.ma.getmaskarray(values) if np.ma.isMaskedArray(values) else []] = None
+    return _from_objects(cells, False)
