@@ -8,7 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from daskdr.catalog.containers.values import as_array, as_column, as_numbers, is_lazy
+from daskdr.catalog.containers.values import (
+    OPAQUE,
+    as_array,
+    as_block,
+    as_column,
+    as_numbers,
+    is_lazy,
+)
 from daskdr.catalog.source import Column, RangeSource, Source, Table, Unusable
 from daskdr.core.arrays import Array
 from daskdr.engine.blocks import Blocks
@@ -62,7 +69,8 @@ class DaskSource(Source):
                 else da.from_array(array, (lengths, *array.shape[1:]), name=False)
                 for array in arrays
             ]
-        return Blocks(len(bounds) - 1, partial(_name_chunks, tuple(names)), tuple(arrays))
+        columns = [self.columns[name] for name in names]
+        return Blocks(len(bounds) - 1, partial(_name_chunks, columns), tuple(arrays))
 
 
 def from_array(data: Any, role: str) -> Source:
@@ -97,7 +105,7 @@ def from_astropy(table: Any, label: str) -> Source:
     arrays, details = {}, {}
     for name in table.colnames:
         column = table[name]
-        arrays[name] = getattr(column, "value", column)
+        arrays[name] = getattr(column, "value", OPAQUE)
         unit = str(getattr(column.info, "unit", None) or "") or None
         details[name] = {"unit": unit, "description": column.info.description or None}
     return from_columns(arrays, label, details)
@@ -128,7 +136,8 @@ def _unit(values: Any) -> dict[str, Any]:
 
 def describe(name: str, values: Any, **details: Any) -> Column:
     """The column that holds `values`."""
-    return Column(name, values.dtype, int(values.shape[1]) if values.ndim == 2 else None, **details)
+    dtype = values.dtype if values.dtype.kind in "biufU" else np.dtype(object)
+    return Column(name, dtype, int(values.shape[1]) if values.ndim == 2 else None, **details)
 
 
 def _common_length(arrays: Mapping[str, Any], label: str) -> int:
@@ -139,5 +148,5 @@ def _common_length(arrays: Mapping[str, Any], label: str) -> int:
     return int(next(iter(by_length), 0))
 
 
-def _name_chunks(names: tuple[str, ...], number: int, *chunks: Array) -> Table:
-    return {name: as_column(chunk) for name, chunk in zip(names, chunks, strict=True)}
+def _name_chunks(columns: list[Column], number: int, *chunks: Array) -> Table:
+    return {each.name: as_block(chunk, each) for each, chunk in zip(columns, chunks, strict=True)}

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from daskdr.catalog.containers.arrays import ArraySource, describe, from_columns
-from daskdr.catalog.containers.values import as_column
-from daskdr.catalog.source import Source, Table, Unusable
+from daskdr.catalog.containers.values import as_block, as_column
+from daskdr.catalog.source import Column, Source, Table, Unusable
 from daskdr.core.arrays import Array
 from daskdr.engine.blocks import Blocks
 from daskdr.errors import ColumnError, InputError
@@ -33,7 +34,8 @@ class DaskFrameSource(Source):
 
     def blocks(self, names: Sequence[str], bounds: Array) -> Blocks[Table]:
         chosen = self._frame[[self._keys[name] for name in names]]
-        boxes = chosen.map_partitions(_boxed_table, meta=np.empty(0, object))
+        box = partial(_boxed_table, [self.columns[name] for name in names])
+        boxes = chosen.map_partitions(box, meta=np.empty(0, object))
         return Blocks(self.n_rows, _unboxed_table, (boxes,))
 
 
@@ -71,12 +73,9 @@ def _as_frame(data: Any, role: str) -> tuple[Any, bool]:
     return data, all(isinstance(key, str) for key in data.columns)
 
 
-def _boxed_table(frame: Any) -> Array:
-    table = {str(key): as_column(series) for key, series in frame.items()}
-    for name, reason in table.items():
-        if isinstance(reason, Unusable):
-            raise ColumnError(f"Column {name!r} cannot be used: {reason}. Drop it from the frame.")
-    return np.array([table], object)
+def _boxed_table(columns: list[Column], frame: Any) -> Array:
+    pairs = zip(columns, frame.items(), strict=True)
+    return np.array([{each.name: as_block(series, each) for each, (_, series) in pairs}], object)
 
 
 def _unboxed_table(number: int, box: Array) -> Table:

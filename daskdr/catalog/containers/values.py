@@ -5,9 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from daskdr.catalog.expression import is_missing
 from daskdr.catalog.formats.encoding import as_text, whole_numbers, with_nulls
-from daskdr.catalog.source import Unusable
-from daskdr.errors import InputError
+from daskdr.catalog.source import Column, Unusable
+from daskdr.errors import ColumnError, InputError
+
+OPAQUE = np.empty(0, "V1")
+"""Stands for a column that no array can hold, such as sky coordinates."""
 
 _NESTED = Unusable("its cells are nested, or lists of varying length")
 
@@ -57,14 +61,24 @@ def as_column(data: Any) -> Any:
         return _NESTED
     if values.ndim not in (1, 2):
         return Unusable(f"it has {values.ndim} dimensions")
-    if kind in "biuf":
-        return values
-    if is_lazy(values):  # Each chunk comes here again.
+    is_text = is_instance(getattr(data, "dtype", None), "pandas", "StringDtype")
+    # Each chunk of a Dask array comes here again.
+    if kind in "biuf" or is_text or is_lazy(values):
         return values
     plain, masked = np.ma.getdata(values), np.ma.getmaskarray(values)
     if kind in "OT":
         return _from_objects(plain.astype(object, copy=False), masked)
     return with_nulls(as_text(plain), masked)
+
+
+def as_block(data: Any, column: Column) -> Any:
+    """One chunk of a lazy column, whose cells may prove to be other than its type promised."""
+    values = as_column(data)
+    if isinstance(values, Unusable):
+        raise ColumnError(f"Column {column.name!r} cannot be used: {values}. Drop it first.")
+    if column.is_text and values.dtype.kind in "biuf":
+        return with_nulls(np.ma.getdata(values).astype(str), is_missing(values))
+    return values
 
 
 def as_numbers(values: Any, name: str) -> Any:
@@ -81,7 +95,7 @@ def _from_arrow(values: Any) -> Any:
     from daskdr.catalog.formats.arrow import read_table
 
     arrays, _, _ = read_table(pa.table({"values": values}), "the array")
-    return arrays.get("values", np.empty(len(values), "V1"))
+    return arrays.get("values", OPAQUE)
 
 
 def _from_pandas(values: Any) -> Any:
@@ -95,7 +109,7 @@ def _from_pandas(values: Any) -> Any:
         return with_nulls(
             values.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0)), nulls
         )
-    if isinstance(dtype, pd.ArrowDtype):
+    if hasattr(dtype, "pyarrow_dtype"):
         return _from_arrow(values.__arrow_array__())
     if isinstance(dtype, pd.SparseDtype):
         return np.asarray(values)
@@ -108,7 +122,7 @@ def _from_objects(cells: Any, masked: Any) -> Any:
     nulls = pd.isna(cells) | masked
     present = cells[~nulls]
     kind = pd.api.types.infer_dtype(present)
-    if kind in ("string", "empty") and not (kind == "empty" and cells.size):
+    if kind == "string" or not cells.size:
         return np.where(nulls, "", cells)
     if kind == "decimal" and all(cell.as_tuple().exponent == 0 for cell in present):
         kind = "integer"

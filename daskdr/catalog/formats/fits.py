@@ -35,7 +35,7 @@ def open_fits(location: Location, table: str | int | None) -> RangeSource:
         options = {"memmap": False, "disable_image_compression": True}
         with location.open() as file, fits.open(file, **options) as hdus:
             number = _choose_extension(hdus, table, location)
-            return FitsSource(location, hdus[number], number)
+            return FitsSource(location, hdus, number)
 
     # Archives' headers often bend the standard in ways that do not touch the rows.
     with ignoring_warnings():
@@ -88,16 +88,17 @@ class _Field:
 class FitsSource(RangeSource):
     """A binary or ASCII table. In TOPCAT's colfits, each cell of the one row is a column."""
 
-    def __init__(self, location: Location, hdu: Any, number: int) -> None:
-        header = hdu.header
+    def __init__(self, location: Location, hdus: Any, number: int) -> None:
+        header = hdus[number].header
         self.label, self.n_rows = str(location), header["NAXIS2"]
         self._location, self._number = location, number
-        self._offset: int = hdu.fileinfo()["datLoc"]
+        self._offset: int = hdus[number].fileinfo()["datLoc"]
         if header.get("ZTABLE"):
             raise ReadError(f"{location} holds a tile-compressed table. Unpack it with funpack.")
         fields = list(_fields(header))
         check_names([field.column.name for field in fields], location)
-        self._is_by_column = _is_colfits(header, fields)
+        is_ours = str(hdus[0].header.get("CREATOR")).startswith(MARK)
+        self._is_by_column = not is_ours and _is_colfits(header, fields)
         if self._is_by_column:
             self.n_rows = fields[0].shape[0]
             fields = [replace(field, shape=field.shape[1:]) for field in fields]
@@ -210,13 +211,12 @@ def _stored_null(null: int, item: np.dtype[Any], header: Any, key: str) -> int:
 
 
 def _is_colfits(header: Any, fields: list[_Field]) -> bool:
-    """Whether there is one row, whose cells all declare the same outermost dimension."""
+    """Whether there is one row, whose several cells declare the same outermost dimension."""
     lengths = {field.shape[0] if field.shape and field.code != "X" else 0 for field in fields}
     return (
-        header["NAXIS2"] == len(lengths) == 1
+        header["NAXIS2"] == len(lengths) == 1 < len(fields)
         and 0 not in lengths
         and all(f"TDIM{number}" in header for number in range(1, min(len(fields), 998) + 1))
-        and not str(header.get("CREATOR")).startswith(MARK)
     )
 
 

@@ -265,6 +265,7 @@ def test_hdf5_gzip_chunks(tmp_path, shuffle, dtype, shape):
     values = np.random.default_rng(0).integers(999, size=(10_000, *shape)).astype(dtype)
     with h5py.File(tmp_path / "t.h5", "w") as file:
         options = {"chunks": (3000, *shape), "compression": "gzip", "shuffle": shuffle}
+        options["fillvalue"] = np.ones((), dtype)
         file.create_dataset("a", values.shape, dtype, **options)[3000:] = values[3000:]
         values = file["a"][:]
         damaged = file["a"].id.get_chunk_info(1).byte_offset + 100
