@@ -16,7 +16,6 @@ from daskdr.catalog.formats.records import read_fields
 from daskdr.catalog.formats.tables import check_names, choose_numbered
 from daskdr.catalog.locations import Location
 from daskdr.catalog.source import Column, RangeSource, Table, Unusable
-from daskdr.catalog.writing.ownership import MARK
 from daskdr.core.arrays import Array
 from daskdr.errors import ReadError, ignoring_warnings
 
@@ -97,7 +96,7 @@ class FitsSource(RangeSource):
             raise ReadError(f"{location} holds a tile-compressed table. Unpack it with funpack.")
         fields = list(_fields(header))
         check_names([field.column.name for field in fields], location)
-        is_ours = str(hdus[0].header.get("CREATOR")).startswith(MARK)
+        is_ours = str(hdus[0].header.get("CREATOR")).startswith("daskdr")
         self._is_by_column = not is_ours and _is_colfits(header, fields)
         if self._is_by_column:
             self.n_rows = fields[0].shape[0]
