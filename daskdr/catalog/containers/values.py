@@ -29,7 +29,8 @@ def is_lazy(data: Any) -> bool:
 
 def as_array(data: Any) -> Any:
     """A NumPy or Dask array with the same values and nulls, which `np.asarray` does not promise."""
-    if is_lazy(data):
+    # A record array may unpack its fields when they are asked for, as astropy's of FITS does.
+    if is_lazy(data) or (isinstance(data, np.ndarray) and data.dtype.names):
         return data
     if is_instance(data, "pyarrow", "Array", "ChunkedArray"):
         return _from_arrow(data)
@@ -39,8 +40,7 @@ def as_array(data: Any) -> Any:
         return _from_pandas(data)
     if np.ma.isMaskedArray(data) or hasattr(data, "unmasked"):  # The latter is astropy's.
         values = np.asarray(getattr(data, "unmasked", data))
-        has_nulls = values.dtype.names or np.any(data.mask)
-        return np.ma.array(values, mask=data.mask) if has_nulls else values
+        return np.ma.array(values, mask=data.mask) if np.any(data.mask) else values
     if not isinstance(data, list | tuple):
         return np.asarray(data)
     try:

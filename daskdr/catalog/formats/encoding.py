@@ -124,7 +124,7 @@ def as_text(stored: Array) -> Array:
         trimmed: Array = np.strings.rstrip(stored)
         return np.strings.decode(trimmed, "utf-8", "replace")
     if stored.dtype.kind in "mM":
-        return with_nulls(stored.astype(str), np.isnat(stored))
+        return with_nulls(stored.astype("U40"), np.isnat(stored))
     return np.array([plain_text(value) for value in stored.flat], object).reshape(stored.shape)
 
 

@@ -79,6 +79,12 @@ def test_unsigned_null_by_the_standard_and_by_astropy(tmp_path):
     assert_reads(tmp_path / "b.fits", {"n": [1, None, 65535]})
 
 
+def test_fits_records_in_memory(tmp_path):
+    table = {"id": np.array([2**64 - 1, 1], "u8"), "seen": np.array([True, False])}
+    daskdr.convert(fits.BinTableHDU(Table(table)).data, tmp_path / "t.parquet")
+    assert_same(read_all(tmp_path / "t.parquet"), table)
+
+
 def test_colfits(tmp_path):
     cards = {"TTYPE1": "n", "TFORM1": "3J", "TDIM1": "(3)", "TNULL1": -1}
     cards |= {"TTYPE2": "name", "TFORM2": "6A", "TDIM2": "(2,3)"}

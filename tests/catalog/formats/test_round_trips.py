@@ -111,6 +111,7 @@ CONTAINERS = {
     "masked": dict,
     "lists": lambda table: {name: values.tolist() for name, values in table.items()},
     "astropy": as_astropy,
+    "records": lambda table: as_astropy(table).as_array(),
     "arrow": as_arrow,
     "arrow arrays": lambda table: dict(zip(table, as_arrow(table).columns, strict=True)),
     "pandas": as_pandas,
