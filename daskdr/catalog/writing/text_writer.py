@@ -1,10 +1,11 @@
 """Writing comma-separated rows: ECSV, which keeps types and units, and plain CSV."""
 
 import json
+import re
 import shutil
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -100,13 +101,21 @@ def _names_line(names: list[str]) -> str:
     for name in names:
         if len(f"{name}.".splitlines()) > 1:
             raise OutputError(f"The column name {name!r} has a line break. Rename it.")
-    quoted = (n if n.isidentifier() else '"' + n.replace('"', '""') + '"' for n in names)
+    # Names such as 4861 would pass for a row, unless every name is in quotes.
+    plain = (
+        set()
+        if any(re.fullmatch(r"[-+.\d][-+.\deE]*", n) for n in names)
+        else set(filter(str.isidentifier, names))
+    )
+    quoted = (n if n in plain else '"' + n.replace('"', '""') + '"' for n in names)
     return ",".join(quoted) + "\n"
 
 
 def _scalar_cells(values: Array, column: Column) -> Any:
     """A flat array as an Arrow array that prints as other programs expect."""
     cells = arrow_values(values, column)
+    if column.is_text:
+        return pc.if_else(pc.equal(cells, ""), None, cells)
     if column.dtype.kind == "b":
         return pc.if_else(cells, "True", "False")
     return cells.cast(pa.float32()) if column.dtype == np.float16 else cells
@@ -116,9 +125,11 @@ def _save(
     stage: Location, cells_of: Callable[[Table], list[Any]], number: int, table: Table
 ) -> None:
     cells = cells_of(table)
-    if len(cells) == 1 and cells[0].null_count:
-        # A lone null would be a blank line, which is no row.
-        cells = [cells[0].cast(pa.string()).fill_null("")]
+    if all(each.null_count for each in cells):
+        # A row of nulls would pass for a blank line, so its first cell is an empty pair of quotes.
+        is_blank = reduce(pc.and_, (each.is_null() for each in cells))
+        if pc.any(is_blank).as_py():
+            cells[0] = pc.if_else(is_blank, "", cells[0].cast(pa.string()))
     rows = pa.Table.from_arrays(cells, list(map(str, range(len(cells)))))
     with created(part(stage, number)) as stream:
         csv.write_csv(rows, stream, csv.WriteOptions(include_header=False))

@@ -177,6 +177,23 @@ def test_a_name_with_a_line_break_is_refused_in_text(tmp_path, extension):
         write(tmp_path / f"t.{extension}", {"a\nb": np.ones(2)})
 
 
+@pytest.mark.parametrize("extension", [*TYPED_FORMATS, "csv"])
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"plate": np.array(["007", "010"]), "x": np.ones(2)},
+        {"month": np.array(["05", "12"])},
+        {"label": np.array(["NA", "null", " a", "--", "x"])},
+        {"4861": np.array([1.5, 2.5]), "name": np.array(["a", "b"])},
+        {"id": np.ma.array([2**62 + 1, 2, 3], mask=[0, 1, 0]), "name": np.array(["a", "", "b"])},
+        {"id": np.ma.array([1, 2, 3], mask=[1, 0, 1]), "n": np.ma.array([1, 2, 3], mask=[1, 0, 1])},
+    ],
+)
+def test_labels_and_rows_of_nulls_come_back(tmp_path, extension, table):
+    write(tmp_path / f"t.{extension}", table)
+    assert_same(read_all(tmp_path / f"t.{extension}"), table)
+
+
 def test_each_chunk_is_written_once(tmp_path, monkeypatch):
     writes, created = Counter(), zarr_writer.created
     monkeypatch.setattr(

@@ -55,14 +55,24 @@ def find_header(location: Location, options: FileOptions) -> Header:
     if len(cells) > width or any(names[len(cells) :]):
         raise head.miscounted(cells, start, next(row for row in body if len(row.cells) == width))
     check_names([name for name in names if name], location)
+    quoted = {
+        name for name, is_quoted in zip(names, head.quoted_columns(body), strict=False) if is_quoted
+    }
     columns = tuple(
-        Column(name, guess_type(column), unit=unit or None)
+        Column(name, guess_type(column, is_quoted=name in quoted), unit=unit or None)
         for name, column, unit in zip(names, sample, [*units, *[""] * width], strict=False)
     )
     padded = {name for name, column in zip(names, sample, strict=True) if may_be_padded(column)}
     decimal, has_comments = _decimal_mark(body, head.delimiter, location), not options.is_strict
     return Header(
-        columns, head.delimiter, head.offsets[start], start + 1, decimal, padded, has_comments
+        columns,
+        head.delimiter,
+        head.offsets[start],
+        start + 1,
+        decimal,
+        padded,
+        has_comments,
+        quoted=quoted,
     )
 
 
@@ -129,6 +139,15 @@ class _Head:
             f"col{self.width}. To name them, pass {option('header')}."
         )
         return _numbered(self.width), [], first.line
+
+    def quoted_columns(self, body: list[_Row]) -> list[bool]:
+        """Whether each column is always in quotes, unless the file quotes everything alike."""
+        texts = ("".join(self.lines[row.line : row.end]).strip("\r\n") for row in body)
+        rows = [re.sub(r'("[^"]*")+', '"', text).split(self.delimiter) for text in texts]
+        kinds = [{*column} - {""} for column in zip(*rows, strict=False)]
+        if self.lines[self.rows[0].line].startswith('"') and all(k <= {'"'} for k in kinds):
+            return []
+        return [kind == {'"'} for kind in kinds]
 
     def miscounted(self, names: list[str], start: int, row: _Row) -> ReadError:
         """The error for names that are more or fewer than the fields."""

@@ -27,7 +27,7 @@ class Header:
 
     The columns' types are first guesses, unless the file `is_typed`. A field that is no column has
     an empty name. `decimal` is None where either mark may turn up. `padded` names the columns of
-    integers in which a leading zero may turn up.
+    integers in which a leading zero may turn up. The cells of `quoted` columns are taken as spelt.
     """
 
     columns: tuple[Column, ...]
@@ -38,6 +38,7 @@ class Header:
     padded: Collection[str] = ()
     has_comments: bool = True
     is_typed: bool = False
+    quoted: Collection[str] = ()
 
     @property
     def names(self) -> list[str]:
@@ -84,7 +85,8 @@ def parse(
         if column.width:
             cells = values.to_vectors(cells, column.dtype, column.width)
         elif column.is_text:
-            cells = cells if header.is_typed else values.trimmed(cells, values.TEXT_NULLS)
+            is_exact = header.is_typed or name in header.quoted
+            cells = cells if is_exact else values.trimmed(cells, values.TEXT_NULLS)
         elif cells.type == pa.string():
             cells, kind = (
                 values.trimmed(cells, values.NUMBER_NULLS),
@@ -190,7 +192,7 @@ def _read_tidy(text: bytes, header: Header, types: dict[str, Any]) -> Any:
         table = _read(text, header, types)
     except pa.ArrowInvalid:
         return None
-    if _keeps_empty_rows(header) or any(
+    if _keeps_empty_rows(text, header) or any(
         c.type != pa.string() and not c.null_count for c in table.columns
     ):
         return table
@@ -217,12 +219,13 @@ def _read_untidy(text: bytes, header: Header) -> Any:
         keep = pc.or_(keep, cells)
         if not name and (row := pc.index(cells, True).as_py()) >= 0:
             raise LineError(line_of_row(text, header, row), "has more fields than there are names")
-    return table if _keeps_empty_rows(header) else table.filter(keep)
+    return table if _keeps_empty_rows(text, header) else table.filter(keep)
 
 
-def _keeps_empty_rows(header: Header) -> bool:
-    """ECSV writes a masked row as empty cells, and pandas does so for a single column."""
-    return header.is_typed or len(header.columns) == 1
+def _keeps_empty_rows(text: bytes, header: Header) -> bool:
+    """Empty cells are a masked row in ECSV, in a lone column, or if only the first is quoted."""
+    is_marked = b'"",' in text and re.search(rb'(?m)^"",+\r?$', text) is not None
+    return header.is_typed or len(header.columns) == 1 or is_marked
 
 
 def _is_filler(line: str, header: Header) -> bool:

@@ -55,8 +55,10 @@ def may_be_padded(cells: list[str]) -> bool:
     return all(cell.isdecimal() and 2 < len(cell) == len(values[0]) for cell in values)
 
 
-def guess_type(cells: list[str]) -> np.dtype[Any]:
+def guess_type(cells: list[str], *, is_quoted: bool = False) -> np.dtype[Any]:
     """The type that a column's first cells suggest."""
+    if is_quoted and any(re.fullmatch(r"[-+]?0\d+", cell) for cell in cells):
+        return np.dtype(object)
     values = [cell for cell in cells if cell not in NUMBER_NULLS]
     grouped = re.compile(f"{_COMMA_GROUPS}|{_POINT_GROUPS}")
     numbers = [cell for cell in values if is_number(cell) or grouped.match(cell)]
