@@ -91,8 +91,11 @@ def evaluate(
     catalog = opened_catalog(source, rename, **reading)
     features = model_features(fitted, catalog)
     truth = _truth(fitted, catalog, features, target)
+    # The model knows nothing of these columns, so their codes are found as a fit would find them.
+    unseen = replace(truth.codes, elsewhere=truth.codes.elsewhere or catalog.codes.elsewhere)
+    beside = replace(truth, codes=unseen)
     row_weights, row_groups = (
-        None if text is None else truth.of(single_column(catalog, text, name).variables)
+        None if text is None else beside.of(single_column(catalog, text, name).variables)
         for text, name in ((weights, "weights"), (groups, "groups"))
     )
     features = replace(features, codes=truth.codes)

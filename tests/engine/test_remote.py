@@ -152,7 +152,7 @@ def test_an_interrupted_pass_does_not_run_on(client):
 
 def test_a_catalog_that_workers_cannot_read_is_refused(client, tmp_path):
     check_workers(tmp_path.stat)
-    with pytest.raises(InputError, match=r"worker at tcp://127\.0\.0\.1.*cannot read.*absent"):
+    with pytest.raises(InputError, match=r"worker at tls://127\.0\.0\.1.*cannot read.*absent"):
         check_workers((tmp_path / "absent").stat)
 
 

@@ -105,3 +105,14 @@ def test_codes_that_the_fit_never_met_are_missing(model, name, changed, where):
     assert (scores["rows_dropped"], scores["rows_used"]) == (7, 593)
     assert scores["rmse"] < 0.2
     assert np.isnan(predicted(model, other, where=where)).sum() == (0 if name == "y" else 7)
+
+
+@pytest.mark.parametrize("where", [None, "f > 1.5"])
+def test_a_code_is_no_weight(model, where):
+    other = table()
+    other["w"] = np.linspace(1, 2, 600)
+    expected = daskdr.evaluate(model, other[9:], weights="w", where=where)
+    other["w"][:9] = 9999
+    scores = daskdr.evaluate(model, other, weights="w", where=where)
+    assert scores["rows_used"] == expected["rows_used"]
+    assert scores["rmse"] == pytest.approx(expected["rmse"])

@@ -1,6 +1,7 @@
 """One column of any library as an array in the conventions of a `Table`, with no value altered."""
 
 import sys
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ _NESTED = Unusable("its cells are nested, or lists of varying length")
 
 def is_instance(value: Any, module: str, *classes: str) -> bool:
     """`isinstance` that imports nothing: an unloaded library can have no instances."""
-    loaded = sys.modules.get(module)
+    # Importing it again waits for another thread that has only begun to.
+    loaded = import_module(module) if module in sys.modules else None
     return loaded is not None and isinstance(value, tuple(getattr(loaded, c) for c in classes))
 
 
