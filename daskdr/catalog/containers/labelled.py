@@ -51,7 +51,7 @@ def from_xarray(data: Any, role: str, sample_dims: tuple[str, ...] | None) -> So
         if variable.ndim == len(dims) and str(name) not in columns:
             columns[str(name)] = _flattened(variable, dims, [])
     source = from_columns(columns, label, details)
-    source.layout = Layout(dims, shape, coords)
+    source.layout = Layout(dims, shape, {name: _unpacked(c) for name, c in coords.items()})
     source.left_out = {**left_out, **source.left_out}
     source.coordinates = tuple(name for name in columns if name not in own)
     source.named = whole or (
@@ -98,6 +98,17 @@ def _encoding(variable: Any) -> Encoding:
     if "zlib" in applied and variable.dtype.kind == "f" and variable.dtype.itemsize > 2:
         attrs.setdefault("_FillValue", NETCDF_FLOAT_FILL)  # Only NetCDF's readers set that key.
     return cf_encoding(attrs, variable.dtype)
+
+
+def _unpacked(coordinate: Any) -> Any:
+    """A coordinate in its own units, to label results. Whole numbers are left exact."""
+    import xarray as xr
+
+    encoding = _encoding(coordinate) if coordinate.dtype.kind in "iuf" else Encoding()
+    if not (encoding.is_scaled or (encoding.nulls and coordinate.dtype.kind == "f")):
+        return coordinate
+    dataset = xr.Dataset({"values": coordinate.to_base_variable()})
+    return xr.decode_cf(dataset, decode_times=False, decode_timedelta=False).variables["values"]
 
 
 def _labels(data: Any, dim: str, in_dataset: bool) -> tuple[str, ...] | None:

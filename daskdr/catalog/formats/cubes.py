@@ -13,7 +13,7 @@ from daskdr.catalog.locations import Location
 from daskdr.core.arrays import Array
 from daskdr.engine.graphs import task_name
 from daskdr.engine.scheduling import block_bytes
-from daskdr.errors import ReadError, option
+from daskdr.errors import ReadError, option, warn
 
 
 def open_zarr(location: Location, table: str | int | None) -> xr.Dataset:
@@ -34,7 +34,17 @@ def open_netcdf(location: Location, table: str | int | None, outer_dim: str) -> 
 
 
 def _dataset(location: Location, group: ArrayGroup, outer_dim: str | None) -> xr.Dataset:
-    variables = {a.name: (a.dims, _lazy(a, outer_dim), a.attrs) for a in group.arrays if a.dims}
+    named = [(array, array.dims) for array in group.arrays if array.dims]
+    # The last of the sorted pairs gives each dimension its greatest length.
+    sizes = dict(sorted(pair for a, dims in named for pair in zip(dims, a.shape, strict=True)))
+    variables, left_out = {}, dict[str, str](group.unusable)
+    for array, dims in named:
+        if array.shape == tuple(sizes[dim] for dim in dims):
+            variables[array.name] = dims, _lazy(array, outer_dim), array.attrs
+        else:
+            left_out[array.name] = "it stops short of the other variables"
+    for name, reason in left_out.items():
+        warn(f"{name!r} in {group.label} is not read as a column: {reason}.")
     if not variables:
         raise ReadError(
             f"The arrays of {group.label} have no dimension names for {option('sample_dims')}."

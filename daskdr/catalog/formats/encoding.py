@@ -10,7 +10,8 @@ import numpy as np
 
 from daskdr.core.arrays import Array
 
-NETCDF_FILLS = {"i2": -32767, "i4": -2147483647, "i8": -9223372036854775806}
+# An unsigned byte's default, 255, is too often a real value.
+NETCDF_FILLS = {"i1": -127, "i2": -32767, "i4": -2147483647, "i8": -9223372036854775806}
 NETCDF_FILLS |= {"u2": 2**16 - 1, "u4": 2**32 - 1, "u8": 2**64 - 2}
 NETCDF_FLOAT_FILL = 9.969209968386869e36
 CF_ATTRIBUTES = (

@@ -171,6 +171,8 @@ def _dims(name: str, dataset: Any) -> tuple[str, ...] | None:
 
 def _attributes(node: Any) -> dict[str, Any]:
     found = {key: node.attrs[key] for key in _ATTRIBUTES if key in node.attrs}
+    # NetCDF stores a lone value as an array of one.
+    found |= {key: v[0] for key, v in found.items() if np.shape(v) == (1,) and key != "columns"}
     attrs = {
         key: plain_text(value) if isinstance(value, bytes) else value
         for key, value in found.items()

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -90,6 +91,10 @@ def _members(group: Any, location: Location) -> dict[str, Any]:
     if location.is_web:
         names = list(group)
     else:
+        # Opening them together is quicker, but fails if zarr does not know the type of one.
+        with suppress(ValueError):
+            options = {"path": group.path, "zarr_format": version, "use_consolidated": False}
+            return dict(zarr.open_group(store, mode="r", **options).members())
         names = entries(location / group.path if group.path else location)
     members = zip(names, location.map(open_member, names), strict=True)
     return {name: member for name, member in members if member is not None}

@@ -121,6 +121,7 @@ def test_netcdf_nulls(tmp_path, sample_dims):
     variables = {
         "id": ("i8", [ID, -9223372036854775806, 3], {}),
         "packed": ("i2", [2, -32767, 6], {"scale_factor": 0.5}),
+        "byte": ("i1", [1, -127, 3], {}),
         "x": ("f4", [1, 9.969209968386869e36, 3], {}),
         "ranged": ("f4", [1, -5, 3], {"valid_range": np.array([0, 3], "f4")}),
         "capped": ("i2", [2, 8, 6], {"scale_factor": 0.5, "valid_max": 3.0}),
@@ -136,6 +137,21 @@ def test_netcdf_nulls(tmp_path, sample_dims):
     daskdr.convert(tmp_path / "t.nc", tmp_path / "t.parquet", sample_dims=sample_dims)
     expected = {name: [1, None, 3] for name in variables} | {"id": [ID, None, 3]}
     assert_reads(tmp_path / "t.parquet", expected)
+
+
+def test_a_variable_that_stops_short_is_left_out_of_a_cube(tmp_path):
+    for name, n_rows in {"short": 2, "z": 3}.items():
+        zarr.open_group(tmp_path).create_array(name, data=np.ones(n_rows), dimension_names=["row"])
+    with pytest.warns(DaskdrWarning, match="'short' .* stops short"):
+        assert daskdr.open_catalog(tmp_path, sample_dims="row").columns == ["z"]
+
+
+def test_packed_coordinates_label_results_unpacked(tmp_path):
+    dataset = xr.Dataset({"z": ("row", [1.0, 2.0])}, {"dec": ("row", [0.25, np.nan])})
+    packing = {"dec": {"dtype": "i2", "scale_factor": 0.25, "_FillValue": -999}}
+    dataset.to_netcdf(tmp_path / "t.nc", engine="h5netcdf", encoding=packing)
+    layout = open_source(tmp_path / "t.nc", sample_dims=("row",)).layout
+    assert cells(layout.coords["dec"].values) == [0.25, None]
 
 
 def test_not_a_time(tmp_path):
