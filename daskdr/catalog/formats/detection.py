@@ -87,9 +87,9 @@ class FileOptions:
         return cls(table, kind, mark or {"csv": ",", "tsv": "\t"}.get(str(kind)), _header(header))
 
     @property
-    def is_strict(self) -> bool:
-        """Whether the format has no comments, so that a row may begin with #."""
-        return self.format in ("csv", "tsv")
+    def has_comments(self) -> bool:
+        """Whether a line that begins with # is a comment."""
+        return self.format not in ("csv", "tsv")
 
 
 def _header(header: HeaderOption) -> int | tuple[str, ...] | None:

@@ -10,7 +10,7 @@ from astropy.table import MaskedColumn, Table
 import daskdr
 from daskdr.catalog import formats
 from daskdr.catalog.formats import open_source
-from daskdr.catalog.formats.text import TextSource, stretches
+from daskdr.catalog.formats.text import TextSource
 from daskdr.errors import DaskdrWarning, ReadError
 from tests.catalog.formats.tables import assert_same, read_all
 
@@ -46,6 +46,8 @@ SPELLINGS = {
     "trailing delimiters": CLEAN.replace("\n", ",\n"),
     "trailing delimiters on rows": CLEAN.replace("\n", ",\n").replace("kind,", "kind"),
     "units and a rule": CLEAN.replace("kind\n", "kind\n,mag,\n---,---,---\n"),
+    "dashes for units": CLEAN.replace("kind\n", "kind\n-,-,\n"),
+    "grouped identifier": CLEAN.replace("1237648704577142823", '"1,237,648,704,577,142,823"'),
     "Fortran": CLEAN.replace("1.5", "+0.15D+01"),
     "whole numbers with a point": CLEAN.replace("22,", "22.0,"),
     **{null: CLEAN.replace(",,", f",{null},") for null in ("null", "NA", "--", " NULL ")},
@@ -212,7 +214,7 @@ def test_bytes_that_are_not_utf8_spoil_only_their_character(tmp_path):
 @pytest.fixture
 def parsed(in_pieces, monkeypatch):
     """The columns of each parse of a whole file, of which only a few lines are sampled."""
-    monkeypatch.setattr(stretches, "_SAMPLE_BYTES", 0)
+    monkeypatch.setattr("daskdr.catalog.formats.text._SAMPLE_BYTES", 0)
     parses, parse = [], TextSource._parse
     monkeypatch.setattr(
         TextSource,

@@ -8,6 +8,7 @@ import pytest
 import daskdr
 from daskdr.catalog import formats
 from daskdr.catalog.formats import open_source
+from daskdr.cli.options import reading
 from daskdr.errors import DaskdrWarning, InputError, ReadError
 from daskdr.workflows.default_columns import default_columns
 from tests.catalog.formats.tables import assert_same, read_all
@@ -60,6 +61,17 @@ def test_two_readings_are_shown_and_either_can_be_chosen(text, head, readings, l
     with pytest.raises(ReadError, match=readings):
         open_source(text(head + ROWS))
     assert_same(read_all(text(head + ROWS), header=line), STARS)
+
+
+def test_units_do_not_stand_in_for_miscounted_names(text):
+    with pytest.raises(ReadError, match="line 1 has 4 names"):
+        open_source(text("mass radius eff temp\nMsun Rsun K\n" + ROWS))
+
+
+def test_options_on_the_command_line():
+    options = reading(format="csv", delimiter="tab", header="2")
+    assert (options["format"], options["delimiter"], options["header"]) == ("csv", "tab", 2)
+    assert [reading(header=text)["header"] for text in ("a,b", "none")] == [["a", "b"], "none"]
 
 
 def test_whole_numbers_over_decimals_may_be_names(text):

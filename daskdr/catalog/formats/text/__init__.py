@@ -1,10 +1,12 @@
 """Delimited text and ECSV, parsed in parallel and then read as Arrow columns."""
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from csv import Error as CsvError
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
 from uuid import uuid4
 
 import numpy as np
@@ -12,24 +14,85 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskdr.catalog.formats.arrow import numpy_type, to_numpy
+from daskdr.catalog.formats.detection import LINE_TOO_LONG, MAX_LINE_BYTES
 from daskdr.catalog.formats.parts import common_type, join_rows, overlaps
+from daskdr.catalog.formats.text import lines
 from daskdr.catalog.formats.text.lines import Header, LineError, parse, without_comments
-from daskdr.catalog.formats.text.stretches import TextFile
 from daskdr.catalog.formats.text.values import Strays, is_number
 from daskdr.catalog.locations import Location, describe, digest
 from daskdr.catalog.scratch import Scratch
 from daskdr.catalog.source import RangeSource, Table
 from daskdr.core.arrays import Array
 from daskdr.engine.blocks import Blocks
+from daskdr.engine.scheduling import block_bytes
 from daskdr.engine.verbs import collect
 from daskdr.errors import ReadError, option, warn
 
+_Reopen = Callable[[set[str]], RangeSource]
 _STRAY_SHARE = 0.1
 _EXACT_IN_FLOAT = 2**53
+_LINE_END = re.compile(rb"\r\n|\n|\r(?=.)", re.DOTALL)
+_USUAL_LINE_BYTES = 2**14
+_MOST_SAMPLES = 64
+_SAMPLE_BYTES = 2**16
 
 
 @dataclass(frozen=True)
-class _Piece:
+class _Stretches:
+    """A file's rows, between offsets at line starts that let them be parsed side by side."""
+
+    location: Location
+    header: Header
+    cuts: list[int]
+    info: dict[str, Any]  # The file's size and dates when it was cut.
+
+    @classmethod
+    def cut(cls, location: Location, header: Header) -> Self:
+        """Cut evenly, up to half a block apart."""
+        info = location.info() or {}
+        start, size = header.offset, info["size"]
+        count = -(-(size - start) // (block_bytes() // 2 + 1))
+        guesses = [start + (size - start) * number // count for number in range(1, count)]
+        inner = location.map(partial(_next_line, location, size), guesses)
+        return cls(location, header, [start, *sorted(set(inner) - {start, size}), size], info)
+
+    def stretch(self, number: int) -> bytes:
+        """The text of a stretch."""
+        return _read(self.location, *self.cuts[number : number + 2])
+
+    def sample(self) -> bytes:
+        """The first lines of stretches throughout the file."""
+
+        def first_lines(span: tuple[int, int]) -> bytes:
+            start, stop = span
+            end = _next_line(self.location, stop, min(start + _SAMPLE_BYTES, stop))
+            return _read(self.location, start, end)
+
+        spans = list(pairwise(self.cuts))[:: -((1 - len(self.cuts)) // _MOST_SAMPLES)]
+        return without_comments(b"".join(self.location.map(first_lines, spans)), self.header)[0]
+
+    def outside_quotes(self) -> Self:
+        """Without the cuts that fall within a quoted cell."""
+        kept, is_open = self.cuts[:1], False
+        for number, stop in enumerate(self.cuts[1:]):
+            text = without_comments(b'"' * is_open + self.stretch(number), self.header)[0]
+            is_open = lines.unclosed_quote(text, self.header.delimiter) is not None
+            if not is_open or stop == self.cuts[-1]:
+                kept.append(stop)
+        return replace(self, cuts=kept)
+
+    def first_line(self, number: int) -> int:
+        """The number of a stretch's first line."""
+        before = (len(self.stretch(earlier).splitlines()) for earlier in range(number))
+        return self.header.first_line + sum(before)
+
+    def line_of(self, number: int, row: int) -> int:
+        """The number of the line on which a row of a stretch begins."""
+        text = without_comments(self.stretch(number), self.header)[0]
+        return self.first_line(number) + lines.line_of_row(text, self.header, row)
+
+
+class _Piece(NamedTuple):
     """A parsed stretch. Its `table` is an Arrow table, or the name of one in scratch."""
 
     n_rows: int
@@ -50,21 +113,16 @@ class TextSource(RangeSource):
     """
 
     def __init__(
-        self,
-        location: Location,
-        header: Header,
-        reopen: Callable[[set[str]], RangeSource],
-        held_bytes: int,
-        may_wait: bool,
+        self, location: Location, header: Header, reopen: _Reopen, held_bytes: int, may_wait: bool
     ) -> None:
-        self.label, file = str(location), TextFile.cut(location, header)
+        self.label, file = str(location), _Stretches.cut(location, header)
         self._reopen = None if header.is_typed or header.decimal == "," else reopen
         self._fingerprint = digest(
             [location.fingerprint(), header.columns, header.offset, header.has_comments]
         )
         self.in_memory = file.info["size"] <= held_bytes
         self._scratch = None if self.in_memory else Scratch()
-        self._unparsed: TextFile | None = file
+        self._unparsed: _Stretches | None = file
         self._parsed: Collection[str] = ()
         self.columns = {column.name: column for column in file.header.columns if column.name}
         if self.in_memory or not may_wait or not _is_predictable(file):
@@ -85,7 +143,8 @@ class TextSource(RangeSource):
         if self._unparsed and not set(names).issubset(self._parsed):
             # Whoever comes back for more columns, or wants most, will likely want them all.
             wants_few = not self._parsed and 2 * len(names) < len(self.columns)
-            self._unparsed.check_unchanged()
+            if self._unparsed.location.info() != self._unparsed.info:
+                raise _changed(self._unparsed.location)
             self._parse(self._unparsed, list(dict.fromkeys(names) if wants_few else self.columns))
 
     def blocks(self, names: Sequence[str], bounds: Array) -> Blocks[Table]:
@@ -117,8 +176,8 @@ class TextSource(RangeSource):
         with self._scratch.in_use() as folder, pa.memory_map(str(folder / name)) as file:
             return pa.ipc.open_file(file).read_all()
 
-    def _parse(self, file: TextFile, names: list[str], *, may_turn_text: bool = False) -> None:
-        if (pieces := self._pieces(file, names, check_quotes=file.count > 1)) is None:
+    def _parse(self, file: _Stretches, names: list[str], *, may_turn_text: bool = False) -> None:
+        if (pieces := self._pieces(file, names, check_quotes=len(file.cuts) > 2)) is None:
             pieces = self._pieces(file := file.outside_quotes(), names) or []
         faults, texts = _judge_strays(file, names, pieces, may_turn_text)
         if texts:
@@ -136,14 +195,14 @@ class TextSource(RangeSource):
         self._unparsed = file if len(names) < len(self.columns) else None
 
     def _pieces(
-        self, file: TextFile, names: list[str], *, check_quotes: bool = False
+        self, file: _Stretches, names: list[str], *, check_quotes: bool = False
     ) -> list[_Piece] | None:
         """Parse each stretch. With `check_quotes`, give None if a cut may split a quoted cell."""
         load = partial(_parse_stretch, file, names, self._scratch, check_quotes)
         # A decompressed copy is on this machine, where the parsing then stays.
         here = self.in_memory or file.location.original is not None
         label = f"Parsing {(file.location.original or file.location).name}"
-        outcomes = collect(Blocks(file.count, load, in_memory=here), label=label)
+        outcomes = collect(Blocks(len(file.cuts) - 1, load, in_memory=here), label=label)
         if None in outcomes:
             return None
         for number, outcome in enumerate(outcomes):
@@ -153,7 +212,7 @@ class TextSource(RangeSource):
         return [outcome for outcome in outcomes if isinstance(outcome, _Piece)]
 
 
-def _is_predictable(file: TextFile) -> bool:
+def _is_predictable(file: _Stretches) -> bool:
     """Whether, in a sample, each column has values and all are of the expected kind."""
     if file.header.is_typed:
         return True
@@ -165,7 +224,7 @@ def _is_predictable(file: TextFile) -> bool:
 
 
 def _parse_stretch(
-    file: TextFile, names: list[str], scratch: Scratch | None, check_quotes: bool, number: int
+    file: _Stretches, names: list[str], scratch: Scratch | None, check_quotes: bool, number: int
 ) -> _Piece | LineError | None:
     text, n_commented = without_comments(file.stretch(number), file.header)
     if check_quotes and b'"' in text and text.count(b'"') % 2:
@@ -190,7 +249,7 @@ def _parse_stretch(
 
 
 def _judge_strays(
-    file: TextFile, names: list[str], pieces: list[_Piece], may_turn_text: bool
+    file: _Stretches, names: list[str], pieces: list[_Piece], may_turn_text: bool
 ) -> tuple[dict[str, str], set[str]]:
     """The numeric columns that a few words spoil, with a message; and those that are text."""
     faults, texts, line_of = {}, set(), cache(file.line_of)
@@ -206,7 +265,7 @@ def _judge_strays(
             faults[name] = f"{fault}no one type keeps all their digits. Leave the column out."
         elif found:
             number, first = found[0]
-            words = sum(strays.count for _, strays in found)
+            words = sum(strays.n_cells for _, strays in found)
             numbers = sum(piece.counts[name] for piece in pieces)
             fault += f"line {line_of(number, first.row)} has {first.value[:40]!r}"
             fault += f", and {words - 1:,} more cells are not numbers" * (words > 1)
@@ -224,3 +283,23 @@ def _joint_type(name: str, pieces: list[_Piece]) -> np.dtype[Any]:
     dtype = common_type({np.dtype(piece.dtypes[name]) for piece in pieces})
     is_signed = any(min(piece.extremes.get(name, [0])) < 0 for piece in pieces)
     return np.dtype(float) if dtype.kind == "u" and is_signed else dtype
+
+
+def _read(location: Location, start: int, stop: int) -> bytes:
+    text = location.read_bytes(start, stop) if stop > start else b""
+    if text is None or len(text) != stop - start:
+        raise _changed(location)
+    return text
+
+
+def _changed(location: Location) -> ReadError:
+    return ReadError(f"{location} has changed since it was opened. Open it again.")
+
+
+def _next_line(location: Location, size: int, offset: int) -> int:
+    for length in (_USUAL_LINE_BYTES, MAX_LINE_BYTES):
+        if end := _LINE_END.search(_read(location, offset, min(offset + length, size))):
+            return offset + end.end()
+        if offset + length >= size:
+            return size
+    raise ReadError(f"{location} has a line that {LINE_TOO_LONG}.")

@@ -5,19 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from dataclasses import replace
+from itertools import compress, islice
 from typing import NamedTuple, NoReturn
 
 from daskdr.catalog.formats.detection import BLANKS, FileOptions, first_lines
 from daskdr.catalog.formats.tables import check_names
 from daskdr.catalog.formats.text.lines import COMMENT, Header, split_rows
-from daskdr.catalog.formats.text.values import (
-    guess_type,
-    is_name,
-    is_number,
-    is_word,
-    may_be_padded,
-)
+from daskdr.catalog.formats.text.values import guess_type, is_name, is_number, is_word
 from daskdr.catalog.locations import Location
 from daskdr.catalog.source import Column
 from daskdr.errors import ReadError, ignoring_warnings, listed, option, warn
@@ -53,27 +48,28 @@ def find_header(location: Location, options: FileOptions) -> Header:
         for i, (cell, column) in enumerate(zip([*cells, *[""] * width], sample, strict=False))
     ]
     if len(cells) > width or any(names[len(cells) :]):
-        raise head.miscounted(cells, start, next(row for row in body if len(row.cells) == width))
+        where = option("header") if isinstance(options.header, tuple) else f"line {start}"
+        line = next(row.line for row in body if len(row.cells) == width) + 1
+        raise ReadError(
+            f"{location} is ambiguous: {where} has {len(cells)} names, but line {line} has {width} "
+            f"fields. Give every column one name, or pass {option('header')}."
+        )
     check_names([name for name in names if name], location)
-    quoted = {
-        name for name, is_quoted in zip(names, head.quoted_columns(body), strict=False) if is_quoted
-    }
+    quoted = set(compress(names, head.quoted_columns(body)))
     columns = tuple(
         Column(name, guess_type(column, is_quoted=name in quoted), unit=unit or None)
         for name, column, unit in zip(names, sample, [*units, *[""] * width], strict=False)
     )
-    padded = {name for name, column in zip(names, sample, strict=True) if may_be_padded(column)}
-    decimal, has_comments = _decimal_mark(body, head.delimiter, location), not options.is_strict
-    return Header(
-        columns,
-        head.delimiter,
-        head.offsets[start],
-        start + 1,
-        decimal,
-        padded,
-        has_comments,
-        quoted=quoted,
-    )
+    # Numbers that zeros fill out all have one length.
+    lengths = ({len(cell) for cell in column if is_number(cell)} for column in sample)
+    padded = {
+        column.name: 10 ** (min(n, default=20) - 1)
+        for column, n in zip(columns, lengths, strict=True)
+        if column.dtype.kind == "i" and len(n) < 2 < min(n, default=20)
+    }
+    found = Header(columns, head.delimiter, head.offsets[start], start + 1, padded, quoted)
+    decimal = _decimal_mark(body, head.delimiter, location)
+    return replace(found, decimal=decimal, has_comments=options.has_comments)
 
 
 class _Head:
@@ -89,7 +85,7 @@ class _Head:
         self.comments = {
             number: _NAMES_MARK.sub("", text)
             for number, text in enumerate(self.lines)
-            if not options.is_strict and number >= line and COMMENT.match(text)
+            if options.has_comments and number >= line and COMMENT.match(text)
         }
         texts = ["" if number in self.comments else text for number, text in enumerate(self.lines)]
         marks = [options.delimiter] if options.delimiter else _DELIMITERS
@@ -104,8 +100,9 @@ class _Head:
 
     def names_and_units(self) -> tuple[list[str], list[str], int]:
         """The names, any units, and the line after them."""
+        numbered = [f"col{number + 1}" for number in range(self.width)]
         if self.stated is False or isinstance(self.stated, tuple):
-            return list(self.stated or _numbered(self.width)), [], self.rows[0].line
+            return list(self.stated or numbered), [], self.rows[0].line
         if self.stated:
             return self._under(0)
         top = next(n for n, row in enumerate(self.rows) if len(row.cells) == self.width)
@@ -116,6 +113,7 @@ class _Head:
         over_numbers = self._over_numbers(top)
         quotes = [self.lines[row.line].count('"') for row in self.rows[top:]]
         is_named = any(map(is_name, over_numbers)) or quotes[0] >= 2 * self.width > quotes[-1]
+        is_named &= not (above and above.end == first.line and _are_units(first.cells))
         if is_named and not (commented and 2 * first.numbers >= self.width):
             return self._under(top)
         if above and not (commented and len(above.cells) == 1):
@@ -123,12 +121,10 @@ class _Head:
         if not over_numbers and not first.numbers:
             return self._refuse([commented[-1], first]) if commented else self._under(top)
         if commented:
-            names, *others = commented
-            rivals = [row for row in others if not _are_units(row.cells)]
-            if rivals := [row for row in rivals if row.cells != names.cells]:
+            names, *others = {tuple(row.cells): row for row in commented}.values()
+            if rivals := [row for row in others if not _are_units(row.cells)]:
                 self._refuse([names, *rivals])
-            units = [row.cells for row in others if row.cells != names.cells]
-            return names.cells, self._units(units[0]) if units else [], first.line
+            return names.cells, self._units(others[0].cells) if others else [], first.line
         whole = [cell for cell in self._over_numbers(top, r"\.") if cell.isdecimal()]
         if len(set(whole)) == len(over_numbers) > 1:
             counted = [cell for cell in first.cells if cell]  # As pandas names unnamed columns.
@@ -138,25 +134,15 @@ class _Head:
             f"{self.location} has no line of {self.width} names, so its columns are col1 to "
             f"col{self.width}. To name them, pass {option('header')}."
         )
-        return _numbered(self.width), [], first.line
+        return numbered, [], first.line
 
     def quoted_columns(self, body: list[_Row]) -> list[bool]:
         """Whether each column is always in quotes, unless the file quotes everything alike."""
         texts = ("".join(self.lines[row.line : row.end]).strip("\r\n") for row in body)
         rows = [re.sub(r'("[^"]*")+', '"', text).split(self.delimiter) for text in texts]
         kinds = [{*column} - {""} for column in zip(*rows, strict=False)]
-        if self.lines[self.rows[0].line].startswith('"') and all(k <= {'"'} for k in kinds):
-            return []
-        return [kind == {'"'} for kind in kinds]
-
-    def miscounted(self, names: list[str], start: int, row: _Row) -> ReadError:
-        """The error for names that are more or fewer than the fields."""
-        where = option("header") if isinstance(self.stated, tuple) else f"line {start}"
-        return ReadError(
-            f"{self.location} is ambiguous: {where} has {len(names)} names, but line "
-            f"{row.line + 1} has {len(row.cells)} fields. Give every column one name, or pass "
-            f"{option('header')} or {option('delimiter')}."
-        )
+        is_uniform = self.lines[self.rows[0].line][0] == '"' and all(k <= {'"'} for k in kinds)
+        return [kind == {'"'} and not is_uniform for kind in kinds]
 
     def _under(self, top: int) -> tuple[list[str], list[str], int]:
         """The names of this row, with the line of units and the rule that may follow them."""
@@ -165,12 +151,12 @@ class _Head:
         if body and not body[0].numbers and len(body[0].cells) == len(cells):
             words = set(filter(is_name, self._over_numbers(top + 1)))
             is_ruled = body[0].end in self.rules and end not in self.rules
-            if is_ruled or (words and _are_units(body[0].cells)):
+            is_void = set(body[0].cells) <= {"", "-"}
+            are_units = is_ruled or is_void or (bool(words) and _are_units(body[0].cells))
+            if len(words) > 1 and not (are_units or self.stated):
+                self._refuse([names, body[0]])
+            if len(words) > 1 or are_units:
                 units, end = self._units(body[0].cells), body[0].end
-            elif len(words) > 1:
-                units, end = self._units(body[0].cells), body[0].end
-                if not self.stated:
-                    self._refuse([names, body[0]])
         if body and len(cells) == _usual_width(body) - 1 and any(row.cells[-1] for row in body):
             # R's write.table and pandas give the row labels no name.
             starts = {self.lines[row.line][0] for row in [names, *body]}
@@ -215,7 +201,7 @@ class _Head:
             and not (
                 first.numbers and list(map(is_name, row.cells)) == list(map(is_name, first.cells))
             )
-            and not any(map(_PROSE.fullmatch, row.cells))
+            and not (delimiter == BLANKS and any(map(_PROSE.fullmatch, row.cells)))
         ]
 
     def _units(self, cells: list[str]) -> list[str]:
@@ -250,10 +236,6 @@ def _rows(lines: Sequence[str], delimiter: str) -> Iterator[_Row]:
 
 def _usual_width(rows: Sequence[_Row]) -> int:
     return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0] if rows else 0
-
-
-def _numbered(width: int) -> list[str]:
-    return [f"col{number + 1}" for number in range(width)]
 
 
 def _are_units(cells: list[str]) -> bool:

@@ -1,9 +1,9 @@
 """A stretch of text as typed Arrow columns, with a record of the cells that are not numbers."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from csv import reader as csv_reader
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, Self
 
@@ -14,6 +14,7 @@ from pyarrow import csv
 
 from daskdr.catalog.formats.detection import BLANKS, LINE_TOO_LONG, MAX_LINE_BYTES
 from daskdr.catalog.formats.text import values
+from daskdr.catalog.formats.text.values import NUMBER_NULLS, Strays, is_number
 from daskdr.catalog.source import Column
 
 COMMENT = re.compile(r" *#(?!N/A)[^\r\n]*")
@@ -26,24 +27,29 @@ class Header:
     """How to parse the rows, which begin at byte `offset`, on line `first_line`.
 
     The columns' types are first guesses, unless the file `is_typed`. A field that is no column has
-    an empty name. `decimal` is None where either mark may turn up. `padded` names the columns of
-    integers in which a leading zero may turn up. The cells of `quoted` columns are taken as spelt.
+    an empty name. `decimal` is None where either mark may turn up. In a `padded` column, an
+    integer below the given one may have a leading zero. `quoted` text is kept as it is.
     """
 
     columns: tuple[Column, ...]
     delimiter: str
     offset: int
     first_line: int
+    padded: Mapping[str, int] = field(default_factory=dict)
+    quoted: Collection[str] = ()
     decimal: str | None = "."
-    padded: Collection[str] = ()
     has_comments: bool = True
     is_typed: bool = False
-    quoted: Collection[str] = ()
 
     @property
     def names(self) -> list[str]:
         """The name of each field."""
         return [column.name for column in self.columns]
+
+    def keeps_empty_rows(self, text: bytes) -> bool:
+        """Empty cells are a masked row in ECSV, in a lone column, or if the first is quoted."""
+        is_marked = b'"",' in text and re.search(rb'(?m)^"",+\r?$', text) is not None
+        return self.is_typed or len(self.columns) == 1 or is_marked
 
     def with_text(self, names: Collection[str]) -> Self:
         """With these columns read as text."""
@@ -59,24 +65,16 @@ class LineError(Exception):
         self.line, self.fault = line, fault
 
 
-def parse(
-    text: bytes, header: Header, names: Sequence[str]
-) -> tuple[Any, dict[str, values.Strays]]:
-    """The named columns of `text`, which has no comments. A stray cell is null, and reported.
-
-    Which lines are rows does not depend on the `names`.
-    """
+def parse(text: bytes, header: Header, names: Sequence[str]) -> tuple[Any, dict[str, Strays]]:
+    """The named columns of `text`, which has no comments. A stray cell is null, and reported."""
     if header.delimiter == BLANKS and _has_loose_blanks(text):
         from daskdr.catalog.formats.text.blanks import single_blanks
 
         text = single_blanks(text)
     if b'"' in text:
         text = _check_quotes(text, header.delimiter)
-        if not header.is_typed:  # The quotes tell a row of nulls from a spreadsheet's padding.
-            text = re.sub(rb'\n""(?=,+\r?\n)', b"\nNA", b"\n" + text)[1:]
     known = {column.name: column for column in header.columns}
-    spelt = {name for name in names if known[name].width or name in header.padded}
-    types = {n: pa.string() if n in spelt else values.arrow_type(known[n].dtype) for n in names}
+    types = {n: pa.string() if known[n].width else values.arrow_type(known[n].dtype) for n in names}
     if (table := _read_tidy(text, header, types)) is None:
         table = _read_untidy(text, header)
     columns, strays = {}, {}
@@ -88,10 +86,7 @@ def parse(
             is_exact = header.is_typed or name in header.quoted
             cells = cells if is_exact else values.trimmed(cells, values.TEXT_NULLS)
         elif cells.type == pa.string():
-            cells, kind = (
-                values.trimmed(cells, values.NUMBER_NULLS),
-                values.arrow_type(column.dtype),
-            )
+            cells, kind = values.trimmed(cells, NUMBER_NULLS), values.arrow_type(column.dtype)
             cells, strays[name] = values.to_numbers(cells, kind, header.decimal)
         columns[name] = cells
     return pa.table(columns), {name: found for name, found in strays.items() if found}
@@ -112,18 +107,12 @@ def without_comments(text: bytes, header: Header) -> tuple[bytes, int]:
     """`text` with its comments emptied, and how many of them have a field for each column."""
     if not header.has_comments or b"#" not in text:
         return text, 0
-    comment = rb"(?<![^\r\n])(?P<comment>%s)" % COMMENT.pattern.encode()
+    comment = rb"(?<![^\r\n])(%s)" % COMMENT.pattern.encode()
     either = re.compile(b"%s|%s" % (comment, _quoted_cells(header.delimiter).pattern))
-    found = [
-        match["comment"].decode(errors="replace")
-        for match in either.finditer(text)
-        if match["comment"]
-    ]
+    found = (match[0].decode(errors="replace") for match in either.finditer(text) if match[1])
     rows = (cells for line in found for *_, cells in split_rows([line], header.delimiter))
-    count = sum(
-        len(cells) == len(header.columns) and any(map(values.is_number, cells)) for cells in rows
-    )
-    return either.sub(lambda match: b"" if match["comment"] else match[0], text), count
+    count = sum(len(cells) == len(header.columns) and any(map(is_number, cells)) for cells in rows)
+    return either.sub(lambda match: b"" if match[1] else match[0], text), count
 
 
 def line_of_row(text: bytes, header: Header, row: int) -> int:
@@ -154,13 +143,9 @@ def _check_quotes(text: bytes, delimiter: str) -> bytes:
 
 
 def _has_loose_blanks(text: bytes) -> bool:
-    octets = np.frombuffer(text, np.uint8)
-    blank = octets <= ord(" ")
-    return (
-        bool((blank[1:] & blank[:-1]).any() or blank[:1].any())
-        or b"\t" in text
-        or text[-1:] == b" "
-    )
+    blank = np.frombuffer(text, np.uint8) <= ord(" ")
+    is_doubled = bool((blank[1:] & blank[:-1]).any() or blank[:1].any())
+    return is_doubled or b"\t" in text or text[-1:] == b" "
 
 
 def _read(text: bytes, header: Header, types: dict[str, Any], on_ragged: Any = None) -> Any:
@@ -178,7 +163,7 @@ def _read(text: bytes, header: Header, types: dict[str, Any], on_ragged: Any = N
         csv.ConvertOptions(
             column_types={name: types.get(name, pa.string()) for name in names},
             include_columns=list(types),
-            null_values=values.NUMBER_NULLS,
+            null_values=NUMBER_NULLS,
             decimal_point=header.decimal or ".",
         ),
     )
@@ -192,9 +177,11 @@ def _read_tidy(text: bytes, header: Header, types: dict[str, Any]) -> Any:
         table = _read(text, header, types)
     except pa.ArrowInvalid:
         return None
-    if _keeps_empty_rows(text, header) or any(
-        c.type != pa.string() and not c.null_count for c in table.columns
-    ):
+    whole = [name for name in header.padded.keys() & types if types[name] != pa.string()]
+    if short := [n for n in whole if (pc.min(table[n]).as_py() or 0) < header.padded[n]]:
+        table = _read(text, header, types | dict.fromkeys(short, pa.string()))
+    numbers = (cells for cells in table.columns if cells.type != pa.string())
+    if header.keeps_empty_rows(text) or not all(cells.null_count for cells in numbers):
         return table
     blank_row = rb'\n[%s \t"]+[\r\n]' % re.escape(header.delimiter).encode()
     lines = text if b"\n" in text else text.replace(b"\r", b"\n")
@@ -203,13 +190,9 @@ def _read_tidy(text: bytes, header: Header, types: dict[str, Any]) -> Any:
 
 def _read_untidy(text: bytes, header: Header) -> Any:
     """Every cell as text, without rules and blank rows."""
-
-    def on_ragged(row: Any) -> str:
-        return "skip" if _is_filler(row.text, header) else "error"
-
-    text = text.decode(errors="replace").encode()
+    text = text.decode(errors="replace").rstrip("\x1a").encode()
     try:
-        table = _read(text.rstrip(b"\x1a"), header, {}, on_ragged)
+        table = _read(text, header, {}, lambda r: "skip" if _is_filler(r.text, header) else "error")
     except pa.ArrowInvalid:
         _raise_ragged(text, header)
         raise
@@ -219,13 +202,7 @@ def _read_untidy(text: bytes, header: Header) -> Any:
         keep = pc.or_(keep, cells)
         if not name and (row := pc.index(cells, True).as_py()) >= 0:
             raise LineError(line_of_row(text, header, row), "has more fields than there are names")
-    return table if _keeps_empty_rows(text, header) else table.filter(keep)
-
-
-def _keeps_empty_rows(text: bytes, header: Header) -> bool:
-    """Empty cells are a masked row in ECSV, in a lone column, or if only the first is quoted."""
-    is_marked = b'"",' in text and re.search(rb'(?m)^"",+\r?$', text) is not None
-    return header.is_typed or len(header.columns) == 1 or is_marked
+    return table if header.keeps_empty_rows(text) else table.filter(keep)
 
 
 def _is_filler(line: str, header: Header) -> bool:
@@ -244,8 +221,6 @@ def _raise_ragged(text: bytes, header: Header) -> None:
         if len(line) > MAX_LINE_BYTES:
             raise LineError(number, LINE_TOO_LONG)
     for number, cells in _numbered_rows(text, header):
-        if (count := len(cells)) != (width := len(header.columns)):
-            cause = (
-                "the file may be truncated" if count < width else "quote any delimiter in a cell"
-            )
-            raise LineError(number, f"should have {width} fields but has {count}; {cause}")
+        if (n := len(cells)) != (width := len(header.columns)):
+            cause = "the file may be truncated" if n < width else "quote any delimiter in a cell"
+            raise LineError(number, f"should have {width} fields but has {n}; {cause}")

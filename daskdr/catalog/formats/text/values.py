@@ -2,8 +2,8 @@
 
 import json
 import re
-from dataclasses import dataclass
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,15 +23,13 @@ _PADDED = r"^0\d{2,}$"  # Hours and months, which have two digits, stay numbers.
 _FEW_WORDS = 3
 
 
-@dataclass(frozen=True)
-class Strays:
+class Strays(NamedTuple):
     """The cells of a column that are not numbers: how many, and the first with its row."""
 
-    count: int
+    n_cells: int
     row: int
     value: str
-    are_labels: bool
-    """Whether some are digits that a number would not keep."""
+    are_labels: bool  # Some are digits that a number would not keep.
 
 
 def is_number(cell: str) -> bool:
@@ -49,12 +47,6 @@ def is_name(cell: str) -> bool:
     return is_word(cell) and re.search(r"[^\W\d]", re.sub(r"\d[eE][-+]?\d", "", cell)) is not None
 
 
-def may_be_padded(cells: list[str]) -> bool:
-    """Whether whole numbers all have one length, as they do if zeros fill them out."""
-    values = [cell for cell in cells if cell not in NUMBER_NULLS]
-    return all(cell.isdecimal() and 2 < len(cell) == len(values[0]) for cell in values)
-
-
 def guess_type(cells: list[str], *, is_quoted: bool = False) -> np.dtype[Any]:
     """The type that a column's first cells suggest."""
     if is_quoted and any(re.fullmatch(r"[-+]?0\d+", cell) for cell in cells):
@@ -69,6 +61,7 @@ def guess_type(cells: list[str], *, is_quoted: bool = False) -> np.dtype[Any]:
     words = {cell for cell in {*values} - {*numbers} if re.search(r"[^\W\d_eE]", cell)}
     if 2 * len(numbers) < len(values) and (not numbers or len(words) > _FEW_WORDS):
         return np.dtype(object)
+    numbers = [cell.replace(",", "") if grouped.match(cell) else cell for cell in numbers]
     if any(re.fullmatch(r"-?\d{16,20}(\.0*)?", cell) for cell in numbers):
         numbers = [re.sub(r"\.0*$", "", cell) for cell in numbers]
     if not all(cell.lstrip("+-").isdecimal() for cell in numbers):
@@ -114,24 +107,20 @@ def to_numbers(cells: Any, expected: Any, decimal: str | None) -> tuple[Any, Str
     if (numbers := _cast(spelt, kinds)) is None:
         # So many digits are an identifier, which a float would round.
         is_long = pc.match_substring_regex(spelt, r"^-?\d{16,}$")
-        is_stray, has_labels = (
-            pc.or_kleene(is_stray, is_long),
-            has_labels or pc.any(is_long).as_py(),
-        )
+        has_labels |= bool(pc.any(is_long).as_py())
+        is_stray = pc.or_kleene(is_stray, is_long)
         numbers = pc.if_else(is_long, None, spelt).cast(pa.float64())
     if not (count := pc.sum(is_stray).as_py()):
         return numbers, None
     row = pc.index(is_stray, True).as_py()
-    return numbers, Strays(count, row, cells[row].as_py(), bool(has_labels))
+    return numbers, Strays(count, row, cells[row].as_py(), has_labels)
 
 
 def _cast(cells: Any, kinds: list[Any]) -> Any:
     for kind in kinds:
-        try:
+        with suppress(pa.ArrowInvalid):
             cells[:64].cast(kind)  # Arrow is slow to give up on a whole column.
             return cells.cast(kind)
-        except pa.ArrowInvalid:
-            continue
     return None
 
 
