@@ -117,7 +117,7 @@ def plan(rows: int = 10_000_000_000) -> None:
     try:
         with Callback(pretask=stop):
             features = catalog[catalog.columns[1:-1]]
-            open_rows(features, catalog["ssfr"], test_fraction=0.2).ledger.settled()
+            open_rows(features, catalog["ssfr"], test_fraction=0.2).screen()
     except Planned as tasks:
         print(f"{rows:.0e} rows: {tasks} tasks after {time.process_time() - start:.1f} CPU s")
         print(f"peak {peak_bytes() / 1e6:.0f} MB (target: seconds, under 500 MB)")

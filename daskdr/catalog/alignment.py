@@ -11,8 +11,8 @@ import numpy as np
 
 from daskdr.catalog.catalog import Catalog, as_catalog
 from daskdr.catalog.missing import Codes
-from daskdr.catalog.planning import plan_bounds
 from daskdr.catalog.reader import Reader, Values
+from daskdr.catalog.scanning import plan_bounds
 from daskdr.catalog.source import Table
 from daskdr.core.arrays import Array
 from daskdr.engine.blocks import Blocks, zip_blocks

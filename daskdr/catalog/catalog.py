@@ -12,11 +12,10 @@ import numpy as np
 
 from daskdr.catalog.containers import as_source
 from daskdr.catalog.missing import Codes, Missing
-from daskdr.catalog.planning import plan_bounds
 from daskdr.catalog.reader import Reader, Values
+from daskdr.catalog.scanning import CodeScan, plan_bounds, read_blocks, scan_codes
 from daskdr.catalog.schema import Schema, Variable
 from daskdr.catalog.source import Column, Source, Table
-from daskdr.catalog.survey import Survey, read_blocks, survey
 from daskdr.core.arrays import Array
 from daskdr.engine.blocks import Blocks
 from daskdr.engine.verbs import to_array
@@ -169,7 +168,7 @@ class Catalog:
     def to_dask(self) -> dict[str, Any]:
         """The columns as Dask arrays. Integers become floats only if some are missing."""
         bounds = self.plan()
-        reader, found = self.survey(bounds)
+        reader, found = self.scan_codes(bounds)
         seen = found.findings.extremes
         holed = {name for name, n in zip(reader.numeric, seen.n_nonfinite, strict=True) if n}
         holed |= {name for name in reader.numeric if reader.codes.known(name, 0, 0)}
@@ -247,16 +246,16 @@ class Catalog:
         """The blocks under the codes that are known. Nothing is guessed."""
         return read_blocks(self.source, self.reader(verbatim=verbatim), bounds)
 
-    def survey(self, bounds: Array) -> tuple[Reader, Survey]:
+    def scan_codes(self, bounds: Array) -> tuple[Reader, CodeScan]:
         """Read the columns once, to settle their codes and count the rows."""
-        return survey(self.source, self.reader(), bounds)
+        return scan_codes(self.source, self.reader(), bounds)
 
     def counted(self, bounds: Array) -> tuple[Codes, list[int]]:
         """The codes of the filter's columns, and each block's number of rows."""
         if self.where is None and self.source.counted:
             return self.codes, np.diff(bounds).tolist()
         if (key := bounds.tobytes()) not in self._counts:
-            reader, found = self.of([]).survey(bounds)
+            reader, found = self.of([]).scan_codes(bounds)
             by_field = dict.fromkeys(filter(self.codes.guesses, reader.numeric), ())
             codes = replace(self.codes, by_field=by_field | reader.codes.by_field)
             self._counts[key] = codes, found.lengths
@@ -272,7 +271,7 @@ class Catalog:
         if verbatim and all(map(self.schema.field_of, self.variables)):
             codes, lengths = self.counted(bounds)
         else:
-            reader, found = self.survey(bounds)
+            reader, found = self.scan_codes(bounds)
             codes, lengths = reader.codes, found.lengths
         blocks = replace(self, codes=codes).blocks(bounds, verbatim=verbatim).map(Values.columns)
         return self.described(), blocks, lengths

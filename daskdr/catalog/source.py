@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -137,23 +136,12 @@ class RangeSource(Source):
 
     def blocks(self, names: Sequence[str], bounds: Array) -> Blocks[Table]:
         load = partial(self._read_block, tuple(names), bounds)
-        streams = self.stream_bounds()
-        runs = None if streams is None else _runs(bounds, streams)
+        runs = None
+        if (streams := self.stream_bounds()) is not None:
+            runs = tuple(
+                np.unique([0, *np.searchsorted(bounds, streams), len(bounds) - 1]).tolist()
+            )
         return Blocks(len(bounds) - 1, load, in_memory=self.in_memory, runs=runs)
 
     def _read_block(self, names: Sequence[str], bounds: Array, number: int) -> Table:
         return self.read(names, int(bounds[number]), int(bounds[number + 1]))
-
-
-def _runs(bounds: Array, streams: Array) -> tuple[int, ...]:
-    """The blocks that begin a stream, and enough others to keep every core busy."""
-    from dask.system import CPU_COUNT
-
-    count = len(bounds) - 1
-    longest = -(-count // CPU_COUNT)
-    firsts = np.unique([0, *np.searchsorted(bounds, streams), count]).tolist()
-    starts: list[int] = []
-    for first, last in pairwise(firsts):
-        parts = -(-(last - first) // longest)
-        starts += [first + (last - first) * k // parts for k in range(parts)]
-    return (*starts, count)

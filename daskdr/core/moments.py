@@ -11,6 +11,7 @@ import numpy as np
 
 from daskdr.core.arrays import Array
 from daskdr.core.storable import storable
+from daskdr.errors import InputError
 
 
 @storable
@@ -89,6 +90,14 @@ class Moments:
 def merge_moments(parts: Sequence[Moments]) -> Moments:
     """The moments of all the rows behind `parts`, set by set."""
     return reduce(_merge_pair, [part for part in parts if part.weight.any()] or parts[:1])
+
+
+def require_squarable(squares: Array, names: Sequence[str]) -> None:
+    """Refuse the first column whose square, or variance, is beyond float64."""
+    for j in np.flatnonzero(~np.isfinite(squares)).tolist():
+        raise InputError(
+            f"{names[j]!r} is too large to square in float64: rescale it, or take its log10."
+        )
 
 
 def ratio(total: Array, weight: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -41,10 +41,11 @@ class Blocks(Generic[T]):
         load = partial(_load_and_apply, self.load, function)
         return Blocks(self.count, load, self.inputs, self.in_memory, self.runs)
 
-    def grouped(self, length: int) -> Blocks[list[T]]:
-        """Lists of up to `length` neighbours. For blocks that have no inputs."""
-        load = partial(_load_group, self.load, length, self.count)
-        return Blocks(-(-self.count // length), load, in_memory=self.in_memory)
+    def by_run(self) -> Blocks[Iterator[T]]:
+        """One block for each of the `runs`, which loads that run's blocks as it is walked."""
+        assert self.runs
+        load = partial(_walk_run, self.load, self.runs)
+        return Blocks(len(self.runs) - 1, load, self.inputs, self.in_memory)
 
     def take(self, numbers: Sequence[int]) -> Blocks[T]:
         """The blocks with these numbers, which form no runs. For blocks that have no inputs."""
@@ -70,8 +71,8 @@ def _load_and_apply(load: Callable[..., T], function: Callable[[T], U], *argumen
     return function(load(*arguments))
 
 
-def _load_group(load: Callable[[int], T], length: int, count: int, group: int) -> list[T]:
-    return [load(number) for number in range(count)[group * length : (group + 1) * length]]
+def _walk_run(load: Callable[..., T], runs: tuple[int, ...], run: int, *chunks: Any) -> Iterator[T]:
+    return (load(number, *chunks) for number in range(runs[run], runs[run + 1]))
 
 
 def _load_each(

@@ -6,7 +6,7 @@ A summary is not an array, so it travels in a box: an object array of length one
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from importlib import metadata
@@ -107,8 +107,9 @@ def to_array(
     """The blocks as a lazy Dask array, `width` columns wide. A length may be NaN if unknown."""
     import dask.array as da
 
-    if (runs := blocks.runs) and not blocks.inputs and (width or 1) <= _WIDEST_JOINED:
-        blocks = Blocks(len(runs) - 1, partial(_join_run, blocks.load, runs))
+    if blocks.runs and not blocks.inputs and (width or 1) <= _WIDEST_JOINED:
+        runs = _task_runs(blocks)
+        blocks = replace(blocks, runs=runs).by_run().map(list).map(np.concatenate)
         lengths = [sum(lengths[start:stop]) for start, stop in pairwise(runs)]
     arguments: list[Any] = []
     for position, array in enumerate(_inputs_by_block(blocks)):
@@ -143,10 +144,20 @@ def in_runs(blocks: Blocks[Any]) -> Blocks[Any]:
     if any(array.numblocks[0] == blocks.count for array in blocks.inputs):
         inputs = _inputs_by_block(blocks)
         return replace(blocks, inputs=inputs, runs=tuple(range(blocks.count + 1)))
-    starts = blocks.runs[:-1] if blocks.runs else range(blocks.count)
-    spare = 0 if blocks.runs else blocks.count // (_TASKS_PER_THREAD * thread_count())
-    length = max(-(-len(starts) // MOST_TASKS), min(spare, _MOST_PER_SPARING_RUN))
-    return replace(blocks, runs=(*starts[::length], blocks.count))
+    return blocks if blocks.inputs else replace(blocks, runs=_task_runs(blocks))
+
+
+def _task_runs(blocks: Blocks[Any]) -> tuple[int, ...]:
+    """Stored runs are split until every thread has one, and short ones are joined."""
+    count, threads = blocks.count, thread_count()
+    starts = list(range(count))
+    spare = min(count // (_TASKS_PER_THREAD * threads), _MOST_PER_SPARING_RUN)
+    if blocks.runs:
+        longest, spare, starts = -(-count // threads), 0, []
+        for first, last in pairwise(blocks.runs):
+            parts = -(-(last - first) // longest)
+            starts += [first + (last - first) * k // parts for k in range(parts)]
+    return (*starts[:: max(-(-len(starts) // MOST_TASKS), spare)], count)
 
 
 def merge_tree(
@@ -155,9 +166,7 @@ def merge_tree(
     """One box with the merged first halves, and for each of the runs a box of its second ones."""
     import dask.array as da
 
-    assert pairs.runs
-    load = partial(_scan_run, pairs.load, merge, pairs.runs)
-    tasks = Blocks(len(pairs.runs) - 1, load, pairs.inputs)
+    tasks = pairs.numbered().by_run().map(partial(_merge_run, merge))
     boxes = to_array(tasks, (1,) * tasks.count, dtype=object, label=label)
     most_that_fit = block_bytes() // summary_bytes if summary_bytes else _MOST_PER_MERGE
     merged = da.reduction(
@@ -210,19 +219,11 @@ def _side_by_side(chunks: Any) -> Any:
     return join(chunks) if len(chunks) > 1 else chunks[0]
 
 
-def _join_run(load: Callable[[int], Array], runs: tuple[int, ...], run: int) -> Array:
-    return np.concatenate([load(number) for number in range(*runs[run : run + 2])])
-
-
-def _scan_run(
-    load: Callable[..., Any], merge: Merge, runs: tuple[int, ...], run: int, *chunks: Any
-) -> Array:
-    start, stop = runs[run : run + 2]
-    kept = {}
-    summary, kept[start] = load(start, *chunks)
-    for number in range(start + 1, stop):
-        part, kept[number] = load(number, *chunks)
-        summary = merge([summary, part])
+def _merge_run(merge: Merge, pairs: Iterator[tuple[int, tuple[Any, Any]]]) -> Array:
+    summary, kept = None, dict[int, Any]()
+    for number, (part, note) in pairs:
+        summary = merge([summary, part]) if kept else part
+        kept[number] = note
     return _box((summary, kept))
 
 

@@ -18,10 +18,9 @@ from daskdr.catalog.schema import Variable
 from daskdr.core.arrays import Array
 from daskdr.engine.verbs import collect, to_array
 from daskdr.errors import InputError, warn
-from daskdr.passes.census import Inputs
 from daskdr.passes.mapping import RowFunction, in_double, match_features, match_target
 from daskdr.passes.opening import open_rows
-from daskdr.passes.rows import Rows
+from daskdr.passes.rows import Inputs, Rows
 
 AnyEstimator = TypeVar("AnyEstimator", bound="Estimator")
 

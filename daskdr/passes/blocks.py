@@ -10,10 +10,10 @@ import numpy as np
 
 from daskdr.catalog.expression import is_missing
 from daskdr.catalog.reader import Values
+from daskdr.core.accumulate import accumulate
 from daskdr.core.arrays import Array
-from daskdr.core.keys import in_share, scramble, value_keys
-from daskdr.errors import InputError
-from daskdr.passes.census import Census, target_sums
+from daskdr.core.keys import scramble, value_keys
+from daskdr.core.moments import Moments
 
 Roles: TypeAlias = dict[str, Values]
 Marks: TypeAlias = tuple[Array, Array] | None
@@ -37,6 +37,16 @@ class RowBlock:
     """Filled on first use, and shared with the block's projections."""
 
     @property
+    def target(self) -> Array:
+        """y, for a pass that cannot do without it."""
+        assert self.y is not None
+        return self.y
+
+    def moments(self) -> Moments:
+        """The moments of x, followed by the responses."""
+        return accumulate(self.x, self.weight, extra=np.atleast_2d(self.target.T).T)[0]
+
+    @property
     def key(self) -> Array:
         """The uint64 row key: the same for copies, and for the rows of one group."""
         self.keys[:] = self.keys or self.make_keys()
@@ -55,7 +65,7 @@ class RowBlock:
 
 
 @dataclass(frozen=True)
-class Cleaning:
+class RowRules:
     """What a task must know to pick a block's rows."""
 
     seed: int
@@ -68,7 +78,7 @@ class Cleaning:
         """The given rows (by default all), which must be complete."""
         y = None
         if "y" in roles:
-            y = self._class_numbers(roles["y"], rows) if self.classes else _floats(roles["y"], rows)
+            y = self._class_numbers(roles["y"], rows) if self.classes else floats(roles["y"], rows)
         any_role = next(iter(roles.values()))
         n_rows = any_role.n_rows if rows is None else len(rows)
         x = roles["X"].matrix(rows) if "X" in roles else np.empty((n_rows, 0))
@@ -80,9 +90,9 @@ class Cleaning:
                 rank = value_keys(x, y, self.seed)
             if "groups" not in roles:
                 return rank, rank
-            return scramble(_hash_labels(_at(_labels(roles["groups"]), rows)), self.seed), rank
+            return scramble(_hash_labels(_at(labels_of(roles["groups"]), rows)), self.seed), rank
 
-        weight = _floats(roles["sample_weight"], rows) if "sample_weight" in roles else None
+        weight = floats(roles["sample_weight"], rows) if "sample_weight" in roles else None
         side = roles["side"].matrix(rows) if "side" in roles else None
         return RowBlock(x, y, weight, side, make_keys)
 
@@ -96,62 +106,9 @@ class Cleaning:
         others = np.flatnonzero(~train)
         return self.block(roles, others[np.resize(np.unpackbits(marks[1]), len(others)) > 0])
 
-    def screen(self, roles: Roles) -> tuple[Census, Marks, Array | None]:
-        """Count what is missing, and mark each row. Also returns the training rows' numbers."""
-        n_rows = next(iter(roles.values())).n_rows
-        usable: Array = np.ones(n_rows, bool)
-        missing = {}
-        complete_target = usable
-        for role, values in roles.items():
-            holed: Array | None
-            if role == "groups" or (role == "y" and self.classes):
-                holed = is_missing(_labels(values))
-                missing[role] = holed.sum(keepdims=True)
-            else:
-                holed, missing[role] = values.incomplete()
-            if holed is not None:
-                usable = usable & ~holed
-                complete_target = ~holed if role == "y" else complete_target
-        n_complete = int(np.count_nonzero(usable))
-
-        sums = np.zeros((2, 3))
-        if "y" in roles and not self.classes and len(missing["y"]) == 1:
-            sums = target_sums(roles["y"].matrix()[:, 0], usable, complete_target)
-        weight = _floats(roles["sample_weight"], None) if "sample_weight" in roles else None
-        if weight is not None:
-            if (weight[usable] < 0).any():
-                raise InputError(f"Weights cannot be negative; one is {weight[usable].min():g}.")
-            usable = usable & (weight > 0)
-
-        test: Array = np.zeros(n_rows, bool)
-        if "test" in roles:
-            test = usable & (abs(roles["test"].matrix()[:, 0]) > 0)
-        elif self.test_fraction:
-            with np.errstate(all="ignore"):
-                test = usable & in_share(self.block(roles, None).key, self.test_fraction)
-        train = usable & ~test
-        n_train = int(np.count_nonzero(train))
-        weight = None if weight is None else weight[train]
-        census = Census(
-            n_rows=n_rows,
-            n_dropped=n_rows - n_complete,
-            n_train=n_train,
-            n_test=int(np.count_nonzero(test)),
-            weight=n_train if weight is None else weight.sum(),
-            squared_weight=n_train if weight is None else (weight * weight).sum(),
-            missing=missing,
-            findings={role: values.findings for role, values in roles.items()},
-            target_sums=sums,
-        )
-        if n_train == n_rows:
-            return census, None, None
-        others = test[~train]
-        others = np.repeat(others[0], 8) if others.all() or not others.any() else others
-        return census, (np.packbits(train), np.packbits(others)), np.flatnonzero(train)
-
     def _class_numbers(self, values: Values, rows: Array | None) -> Array:
         assert self.classes is not None
-        labels = np.ma.getdata(_at(_labels(values), rows))
+        labels = np.ma.getdata(_at(labels_of(values), rows))
         if labels.dtype.kind in "biuf":
             return np.searchsorted(list(self.classes), labels).astype(float)
         return np.array([self.classes.get(label, -1) for label in labels.tolist()], float)
@@ -159,13 +116,14 @@ class Cleaning:
 
 def distinct_labels(most: int, roles: Roles) -> list[Any]:
     """Up to `most` + 1 different values of the target."""
-    labels = _labels(roles["y"])
+    labels = labels_of(roles["y"])
     present = np.ma.getdata(labels)[~is_missing(labels)]
     distinct = set(present.tolist()) if present.dtype.kind in "UO" else np.unique(present).tolist()
     return sorted(distinct)[: most + 1]
 
 
-def _labels(values: Values) -> Array:
+def labels_of(values: Values) -> Array:
+    """The one variable of a role, in its own type."""
     (labels,) = values.columns().values()
     return labels
 
@@ -174,7 +132,8 @@ def _at(values: Array, rows: Array | None) -> Array:
     return values if rows is None else values[rows]
 
 
-def _floats(values: Values, rows: Array | None) -> Array:
+def floats(values: Values, rows: Array | None) -> Array:
+    """Some rows of a role in float64: a vector, or a matrix if it has several variables."""
     matrix = values.matrix(rows).astype(float, copy=False)
     return np.ascontiguousarray(matrix[:, 0]) if matrix.shape[1] == 1 else matrix
 

@@ -61,7 +61,7 @@ def read_training(rows: Rows, max_rows: int, *, centered: bool = True) -> Traini
         plan = replace(plan, layout=_layout(plan, np.zeros(n_inputs), knee, room))
     binned = _scan(rows, plan)
     sample = binned.sample.ordered()
-    totals, cells = Totals(rows.census.n_train, binned.bounds, n_classes), None
+    totals, cells = Totals(rows.counts.n_train, binned.bounds, n_classes), None
     if may_bin and totals.n_rows > len(sample):
         cells, extent = _as_cells(binned, plan), Extent.of_rows(sample.x[:4096].astype(float))
         scale = np.where(extent.scale > 0, extent.scale, 1.0)

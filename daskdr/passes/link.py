@@ -12,7 +12,7 @@ from daskdr.passes.rows import Rows
 
 def fit_to_all_rows(rows: Rows, link: CurveLink) -> CurveLink:
     """Correct a link that was fitted on a sample, by one Newton step over all the rows."""
-    summarize = partial(_equations, link, rows.census.weight / rows.census.squared_weight)
+    summarize = partial(_equations, link, rows.counts.weight / rows.counts.squared_weight)
     return link.corrected(rows.scan(summarize, partial(np.sum, axis=0), label="Fitting the link"))
 
 

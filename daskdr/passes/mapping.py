@@ -16,8 +16,8 @@ from daskdr.catalog.schema import Variable
 from daskdr.catalog.units import Conversion, in_fitted_units, in_stored_units
 from daskdr.core.arrays import Array
 from daskdr.errors import InputError
-from daskdr.passes.census import Inputs
 from daskdr.passes.opening import as_features, require_numbers
+from daskdr.passes.rows import Inputs
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from daskdr.core.arrays import Array
 from daskdr.core.link import Distribution, Link, cell_densities
 from daskdr.core.projection import Directions, Treatment, index_names, indices_of
-from daskdr.passes.census import Inputs
+from daskdr.passes.rows import Inputs
 
 
 @dataclass(frozen=True, eq=False)

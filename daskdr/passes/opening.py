@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from daskdr.catalog.alignment import Aligned
-from daskdr.catalog.catalog import Catalog, as_catalog
+from daskdr.catalog.catalog import Catalog, as_catalog, open_catalog
 from daskdr.catalog.containers import is_instance
 from daskdr.core.arrays import Array
 from daskdr.engine.verbs import scan
 from daskdr.errors import ColumnError, InputError, warn
-from daskdr.passes.blocks import Cleaning, distinct_labels
-from daskdr.passes.ledger import Ledger
+from daskdr.passes.blocks import RowRules, distinct_labels
 from daskdr.passes.rows import Rows
 
 MAX_CLASSES = 1000
@@ -78,8 +77,16 @@ def open_rows(
     aligned = Aligned(catalogs, verbatim=["groups"])
     classes = _find_classes(aligned) if categorical and "y" in catalogs else None
     numbers = None if classes is None else {label: k for k, label in enumerate(classes.tolist())}
-    cleaning = Cleaning(as_seed(random_state), test_fraction, numbers)
-    return Rows(Ledger(aligned, cleaning, classes), features.variables)
+    rules = RowRules(as_seed(random_state), test_fraction, numbers)
+    return Rows(aligned, rules, classes, features.variables)
+
+
+def rows_in_memory(x: Array, y: Array, weight: Array | None, *, categorical: bool = False) -> Rows:
+    """Rows that are already clean, so no value is taken for a code."""
+    weights = None if weight is None else open_catalog(weight, missing=[])
+    return open_rows(
+        open_catalog(x, missing=[]), open_catalog(y, missing=[]), weights, categorical=categorical
+    )
 
 
 def as_features(X: Any, sample_dims: tuple[str, ...] | None) -> Catalog:

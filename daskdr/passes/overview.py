@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from daskdr.core.accumulate import accumulate
 from daskdr.core.arrays import Array
 from daskdr.core.moments import Moments, merge_moments
 from daskdr.core.sample import Sample, merge_samples
@@ -63,9 +62,8 @@ def softmax_prediction(intercept: Array, coefficients: Array, x: Array) -> Array
 
 def _look(size: int, block: RowBlock) -> Overview:
     assert block.y is not None
-    moments = accumulate(block.x, block.weight, extra=block.y[:, None])[0]
     is_binary = bool(((block.y == 0) | (block.y == 1)).all())
-    return Overview(moments, is_binary, sample_block(size, block))
+    return Overview(block.moments(), is_binary, sample_block(size, block))
 
 
 def _merge(size: int, parts: list[Overview]) -> Overview:

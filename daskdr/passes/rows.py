@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
 
+from daskdr.catalog.alignment import Aligned
+from daskdr.catalog.catalog import Catalog
 from daskdr.catalog.missing import Codes
+from daskdr.catalog.reader import Reader
 from daskdr.catalog.schema import Variable
 from daskdr.catalog.units import stored_units
 from daskdr.core.arrays import Array
+from daskdr.core.quantiles import Tally
+from daskdr.core.storable import storable
 from daskdr.engine.blocks import Blocks, zip_blocks
 from daskdr.engine.scheduling import active_client
 from daskdr.engine.verbs import scan
-from daskdr.passes.blocks import Cleaning, Marks, Roles, RowBlock
-from daskdr.passes.census import Census, Inputs
-from daskdr.passes.ledger import Ledger
+from daskdr.passes.blocks import Marks, Roles, RowBlock, RowRules
+from daskdr.passes.screening import (
+    TARGET_ROLES,
+    Pass,
+    RowCounts,
+    Selection,
+    screen_block,
+    screen_rows,
+)
 
 Summary = TypeVar("Summary")
 Plan = TypeVar("Plan")
@@ -27,11 +38,55 @@ _TARGET_ROWS = 500_000
 _LEAST_TARGET_TASKS = 4
 
 
+@storable
+@dataclass(frozen=True)
+class Inputs:
+    """What a fit was given: enough to find the same columns, and codes, in another catalog."""
+
+    features: tuple[Variable, ...]
+    targets: tuple[Variable, ...]
+    named: bool
+    codes: Codes
+    target_codes: Codes
+    sample_dims: tuple[str, ...] | None
+    classes: Array | None
+    n_samples: int
+    n_effective: float
+    """(Σw)² / Σw²: the number of rows that tests and criteria count."""
+    missing_counts: dict[str, int]
+    units: dict[str, str] | None = None
+    """The unit of each stored column behind the features and the targets, where it has one."""
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the features."""
+        return [feature.name for feature in self.features]
+
+    def columns(self, positions: Sequence[int] | Array) -> Inputs:
+        """The same, for some of the features."""
+        return replace(self, features=tuple(self.features[j] for j in positions))
+
+
+@dataclass
+class _Cache:
+    """Results that cost a read, which all views of one table share."""
+
+    selection: Selection | None = None
+    tallies: dict[Hashable, list[Tally]] = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
 class Rows:
-    """A view of a fit's rows: its training or test part, with chosen or projected columns."""
+    """A view of a fit's rows: its training or test part, with chosen or projected columns.
 
-    ledger: Ledger
+    Only `screen` and the scans read. The first of them to read x also screens the rows, after which
+    `selection`, `counts` and `inputs` are known.
+    """
+
+    aligned: Aligned
+    rules: RowRules
+    classes: Array | None
+    """The sorted labels of a categorical target."""
     features: tuple[Variable, ...]
     """The columns of `RowBlock.x`."""
     stored_columns: tuple[int, ...] | None = None
@@ -42,6 +97,9 @@ class Rows:
     test: bool = False
     first_target_only: bool = False
     target_limits: tuple[float, float] | None = None
+    presumed_complete: bool = False
+    """Whether a pass over the target may precede the screening. See `scan_planned`."""
+    cache: _Cache = field(default_factory=_Cache)
 
     @property
     def names(self) -> list[str]:
@@ -56,61 +114,74 @@ class Rows:
     @property
     def targets(self) -> tuple[Variable, ...]:
         """The responses; none for a fit without y."""
-        read = self.ledger.readers["y"].variables if "y" in self.ledger.readers else ()
-        return read[:1] if self.first_target_only else read
+        return self.variables("y")[: 1 if self.first_target_only else None]
+
+    def variables(self, role: str) -> tuple[Variable, ...]:
+        """What is read for a role, whatever this view takes of it; nothing if it was not given."""
+        return self.aligned.readers[role].variables if role in self.aligned.readers else ()
 
     @property
-    def classes(self) -> Array | None:
-        """The sorted labels of a categorical target."""
-        return self.ledger.classes
+    def catalog(self) -> Catalog:
+        """The catalog of X."""
+        return self.aligned.catalogs["X"]
+
+    @property
+    def seed(self) -> int:
+        """The seed of the row keys."""
+        return self.rules.seed
 
     @property
     def weighted(self) -> bool:
         """Whether rows have weights."""
-        return "sample_weight" in self.ledger.readers
+        return "sample_weight" in self.aligned.readers
 
     @property
     def grouped(self) -> bool:
         """Whether keys come from groups."""
-        return "groups" in self.ledger.readers
+        return "groups" in self.aligned.readers
 
     @property
     def n_blocks(self) -> int:
         """The number of blocks. A pass over one block runs inline, and reads nothing again."""
-        return self.ledger.aligned.n_blocks
+        return self.aligned.n_blocks
 
     @property
     def most_rows(self) -> int | None:
-        """An upper bound on the number of rows that costs no read; exact after the first pass."""
-        if census := self.ledger.census:
-            return census.n_test if self.test else census.n_train
-        source = self.ledger.aligned.catalogs["X"].source
-        return source.n_rows if source.counted else None
+        """An upper bound on the number of rows; exact once they are screened."""
+        if self.cache.selection:
+            return self.counts.n_test if self.test else self.counts.n_train
+        return self.catalog.source.n_rows if self.catalog.source.counted else None
 
     @property
-    def census(self) -> Census:
-        """The counts of used, dropped and held-out rows. Costs a read if no pass has run."""
-        return self.ledger.settled()
+    def selection(self) -> Selection:
+        """The outcome of the screening, which must have run."""
+        if self.cache.selection is None:
+            raise RuntimeError("The rows are not screened yet: scan them, or call `screen`.")
+        return self.cache.selection
+
+    @property
+    def counts(self) -> RowCounts:
+        """The counts of used, dropped and held-out rows."""
+        return self.selection.counts
 
     @cached_property
     def inputs(self) -> Inputs:
         """What a model fitted on these rows keeps about them."""
-        ledger, census = self.ledger, self.census
-        source = ledger.aligned.catalogs["X"].source
+        selection, counts, source = self.selection, self.counts, self.catalog.source
         return Inputs(
             features=self.features,
             targets=self.targets,
             named=source.named and not self.functions,
-            codes=Codes(elsewhere=()) if self.functions else ledger.codes("X"),
-            target_codes=ledger.codes("y"),
+            codes=Codes(elsewhere=()) if self.functions else selection.codes("X"),
+            target_codes=selection.codes("y"),
             sample_dims=source.layout.dims if source.layout else None,
             classes=self.classes,
-            n_samples=census.n_train,
-            n_effective=census.weight**2 / census.squared_weight,
-            missing_counts=ledger.missing_counts(census),
+            n_samples=counts.n_train,
+            n_effective=counts.weight**2 / counts.squared_weight,
+            missing_counts=selection.missing_counts,
             units={
                 name: unit
-                for role, catalog in ledger.aligned.catalogs.items()
+                for role, catalog in self.aligned.catalogs.items()
                 if role in ("X", "y")
                 for name, unit in stored_units(catalog.schema, catalog.variables).items()
             },
@@ -130,7 +201,7 @@ class Rows:
         return replace(self, first_target_only=True) if len(self.targets) > 1 else self
 
     def within(self, low: float, high: float) -> Rows:
-        """Those rows whose one response is from `low` to `high`. The census still counts all."""
+        """Those rows whose one response is from `low` to `high`. The counts still include all."""
         return replace(self, target_limits=(low, high))
 
     def columns(self, positions: Sequence[int] | Array) -> Rows:
@@ -157,6 +228,12 @@ class Rows:
         functions = (*self.functions, function)
         return replace(self, features=features, functions=functions, standardized=standardized)
 
+    def screen(self) -> Selection:
+        """The selection, from a read of its own if no pass has made it."""
+        if self.cache.selection is None:
+            self.cache.selection, _ = screen_rows(self.aligned, self.rules)
+        return self.cache.selection
+
     def scan(
         self,
         summarize: Callable[[RowBlock], Summary],
@@ -166,13 +243,10 @@ class Rows:
         summary_bytes: int = 0,
     ) -> Summary:
         """One pass: summarise each block, and merge. No rows at all is an error."""
-        summary: Summary | None = None
-        if self._can_settle():
-            task = partial(_view_and_summarize, self._view, summarize)
-            summary = self.ledger.first_pass(task, merge, label, summary_bytes)
+        summary = self._while_screening(Pass(summarize, merge, label, summary_bytes))
         if summary is not None:
             return summary
-        return scan(self.blocks().map(summarize), merge, label=label, summary_bytes=summary_bytes)
+        return scan(self._blocks().map(summarize), merge, label=label, summary_bytes=summary_bytes)
 
     def scan_target(
         self,
@@ -182,99 +256,94 @@ class Rows:
         label: str,
     ) -> Summary:
         """A pass that reads y and the weights alone. It must not use x or the keys."""
-        ledger = self.ledger
-        readers = {role: r for role, r in ledger.readers.items() if role in ("y", "sample_weight")}
+        aligned = self.aligned
+        readers = {role: each for role, each in aligned.readers.items() if role in TARGET_ROLES}
         if self.n_blocks > 1:
-            ledger.aligned.hold(readers, "Reading the target")
-        if ledger.census is None and ledger.hoping:
-            roles = ledger.aligned.blocks(readers, profiled=True)
-            blocks = roles.map(partial(_screened, ledger.cleaning))
+            aligned.hold(readers, "Reading the target")
+        if self.presumed_complete and not self.cache.selection:
+            blocks = aligned.blocks(readers, profiled=True).map(partial(_screened, self.rules))
         else:
             blocks = self._at_hand() or self._marked(readers)
         blocks = blocks.map(replace(self, functions=())._view)
         many = blocks.count > _LEAST_TARGET_TASKS and not blocks.inputs
-        if many and ledger.aligned.blocks(readers).in_memory:
+        if many and aligned.blocks(readers).in_memory:
             # Blocks are sized for whole rows, so their targets are too short to be worth a merge.
             by_size = _TARGET_ROWS * blocks.count // (self.most_rows or 1)
-            length = min(by_size, blocks.count // _LEAST_TARGET_TASKS)
-            blocks = blocks.grouped(max(length, 1)).map(_joined_targets)
+            length = max(min(by_size, blocks.count // _LEAST_TARGET_TASKS), 1)
+            runs = (*range(0, blocks.count, length), blocks.count)
+            blocks = replace(blocks, runs=runs).by_run().map(list).map(_joined_targets)
         return scan(blocks.map(summarize), merge, label=label)
 
-    def scan_after(
+    def scan_planned(
         self,
-        prepare: Callable[[], Plan],
+        make_plan: Callable[[Rows], Plan],
         summarize: Callable[[Plan, RowBlock], Summary],
         merge: Callable[[list[Summary]], Summary],
         *,
         label: str,
         summary_bytes: int = 0,
     ) -> tuple[Plan, Summary]:
-        """A pass that needs a plan, such as slice edges, which `prepare` makes by `scan_target`.
+        """A pass that needs a plan, such as slice edges, which is made by `scan_target`.
 
-        If no feature is missing, X is read once. Otherwise that read finds the incomplete rows,
-        and the plan and the pass are made again without them.
+        The plan first presumes that no feature is missing, and then X is read once. If that read
+        finds otherwise, the plan and the pass are made again without the incomplete rows.
         """
-        ledger = self.ledger
-        rereads = self.n_blocks > 1 or active_client()
-        if self._can_settle() and not ledger.holds_out and rereads:
-            ledger.hoping = True
-            try:
-                plan = prepare()
-                task = partial(_view_and_summarize, self._view, partial(summarize, plan))
-                if ledger.census is None:
-                    summary = ledger.first_pass(task, merge, label, summary_bytes)
-                    if summary is not None:
-                        return plan, summary
-            finally:
-                ledger.hoping = False
-            ledger.tallies.clear()
-        plan = prepare()
-        return plan, self.scan(
+        holds_out = self.rules.test_fraction or "test" in self.aligned.readers
+        if self._may_screen and not holds_out and (self.n_blocks > 1 or active_client()):
+            plan = make_plan(replace(self, presumed_complete=True))
+            first = Pass(partial(summarize, plan), merge, label, summary_bytes, True)
+            if (summary := self._while_screening(first)) is not None:
+                return plan, summary
+            self.cache.tallies.clear()
+        plan = make_plan(self)
+        summary = self.scan(
             partial(summarize, plan), merge, label=label, summary_bytes=summary_bytes
         )
-
-    def blocks(self) -> Blocks[RowBlock]:
-        """The blocks themselves, for work that is not a scan."""
-        ledger = self.ledger
-        if self.stored_columns is None and (blocks := self._at_hand()):
-            return blocks.map(self._view)
-        ledger.settled()
-        readers = {role: reader for role, reader in ledger.readers.items() if role != "test"}
-        if self.stored_columns is not None:
-            catalog = ledger.aligned.catalogs["X"]
-            narrow = catalog.of(catalog.variables[j] for j in self.stored_columns)
-            readers["X"] = narrow.reader().with_codes(readers["X"].codes)
-        return self._marked(readers).map(self._view)
+        return plan, summary
 
     @property
     def _view(self) -> Callable[[RowBlock], RowBlock]:
         return partial(_viewed, self.functions, self.first_target_only, self.target_limits)
 
-    def _can_settle(self) -> bool:
-        return self.ledger.census is None and self.stored_columns is None and not self.test
+    @property
+    def _may_screen(self) -> bool:
+        return self.cache.selection is None and self.stored_columns is None and not self.test
+
+    def _while_screening(self, first: Pass[Summary]) -> Summary | None:
+        if not self._may_screen:
+            return None
+        viewed = first._replace(summarize=partial(_view_and_summarize, self._view, first.summarize))
+        self.cache.selection, summary = screen_rows(self.aligned, self.rules, viewed)
+        return summary
+
+    def _blocks(self) -> Blocks[RowBlock]:
+        if self.stored_columns is None and (blocks := self._at_hand()):
+            return blocks.map(self._view)
+        readers = {role: each for role, each in self.aligned.readers.items() if role != "test"}
+        if self.stored_columns is not None:
+            narrow = self.catalog.of(self.catalog.variables[j] for j in self.stored_columns)
+            readers["X"] = narrow.reader()
+        return self._marked(readers).map(self._view)
 
     def _at_hand(self) -> Blocks[RowBlock] | None:
-        self.ledger.settled()
-        block = self.ledger.only_block
+        block = self.screen().only_block
         return None if block is None or self.test else Blocks.of(block)
 
-    def _marked(self, readers: dict[str, Any]) -> Blocks[RowBlock]:
-        ledger = self.ledger
-        census = ledger.settled()
-        readers = {role: r.with_codes(ledger.readers[role].codes) for role, r in readers.items()}
-        roles = ledger.aligned.blocks(readers)
-        if census.n_train == census.n_rows:
-            return roles.map(partial(ledger.cleaning.marked, marks=None, test=self.test))
-        assert ledger.marks is not None
-        return zip_blocks(roles, ledger.marks).map(partial(_pick, ledger.cleaning, self.test))
+    def _marked(self, readers: dict[str, Reader]) -> Blocks[RowBlock]:
+        selection = self.screen()
+        readers = {role: r.with_codes(selection.readers[role].codes) for role, r in readers.items()}
+        roles = self.aligned.blocks(readers)
+        if selection.counts.n_train == selection.counts.n_rows:
+            return roles.map(partial(selection.rules.marked, marks=None, test=self.test))
+        return zip_blocks(roles, selection.marks).map(partial(_pick, selection.rules, self.test))
 
 
-def _pick(cleaning: Cleaning, test: bool, pair: tuple[Roles, Marks]) -> RowBlock:
-    return cleaning.marked(*pair, test)
+def _pick(rules: RowRules, test: bool, pair: tuple[Roles, Marks]) -> RowBlock:
+    return rules.marked(*pair, test)
 
 
-def _screened(cleaning: Cleaning, roles: Roles) -> RowBlock:
-    return cleaning.block(roles, cleaning.screen(roles)[2])
+def _screened(rules: RowRules, roles: Roles) -> RowBlock:
+    return rules.block(roles, screen_block(rules, roles)[2])
 
 
 def _joined_targets(blocks: list[RowBlock]) -> RowBlock:

@@ -10,17 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from daskdr.core.accumulate import accumulate
+from daskdr.core.accumulate import Labels, accumulate
 from daskdr.core.arrays import Array
 from daskdr.core.keys import value_keys
 from daskdr.core.moments import Moments, merge_moments
 from daskdr.core.quantiles import Tally, merge_tallies, slice_edges, slice_shares, tally
-from daskdr.core.reduction.matrices import midranks
+from daskdr.core.reduction.matrices import basis_factor, midranks, slice_factor
 from daskdr.core.reduction.responses import Basis, Slicer, call_basis, cluster_centres, rank_terms
-from daskdr.core.reduction.whitening import varying
+from daskdr.core.reduction.spectrum import oriented, solve_factor, trace_correlation
+from daskdr.core.reduction.whitening import varying, whiten
+from daskdr.core.sample import Sample
 from daskdr.errors import InputError
 from daskdr.passes.blocks import RowBlock
+from daskdr.passes.opening import rows_in_memory
 from daskdr.passes.rows import Rows
+from daskdr.passes.sample import sample_rows
 
 # Two reads then place ten edges among about 1e8 rows, and three among 1e12.
 EXACT_RANKS = 2**15
@@ -28,19 +32,15 @@ _LATER_CELLS = 2**19
 _RANK_BINS = 1024
 _CLUSTERED_VALUES = 20_000
 _SPLINE_DEGREE = 2
+_MOST_ROUNDS = 20
+_SETTLED = 1 - 1e-4
 
 Pieces = list[tuple[Array, Array | None]]
 
 
-def target(block: RowBlock) -> Array:
-    """The response of a block."""
-    assert block.y is not None
-    return block.y
-
-
 def tally_targets(rows: Rows, counts: Sequence[int]) -> list[Tally]:
     """A tally of each response, exact at the edges of each number of slices."""
-    known, view = rows.ledger.tallies, rows.target_view
+    known, view = rows.cache.tallies, rows.target_view
     known[view] = tallies = _tally_pieces(rows, counts, _each_target, known.get(view, []))
     for found, variable in zip(tallies, rows.targets, strict=True):
         if len(found.low) == 1 and found.low[0] == found.high[0]:
@@ -52,15 +52,29 @@ def target_moments(rows: Rows) -> Moments:
     """The mean and covariance of the responses."""
     moments = rows.scan_target(_target_moments, merge_moments, label="Reading the target")
     if not moments.weight:
-        rows.census  # noqa: B018  # Taking the census names the cause.
+        rows.screen()  # This names the cause.
     for j in np.flatnonzero(~varying(moments.covariance, moments.mean)):
-        raise _constant(rows.targets[j].name, moments.mean[j], rows.census.n_train)
+        raise _constant(rows.targets[j].name, moments.mean[j], rows.screen().counts.n_train)
     return moments
 
 
 def distinct_count(values: Tally) -> int:
     """The number of distinct values, up to `EXACT_RANKS`, however the rows were chunked."""
     return EXACT_RANKS if values.shift else min(len(values.low), EXACT_RANKS)
+
+
+def joint_slicer(rows: Rows, rule: str, count: Any) -> Slicer:
+    """The slicer of several responses together, by a rule of `multivariate` or by alternating."""
+    sample = sample_rows(rows, count[3]) if rule == "alternating" else None
+    responses = target_moments(rows)
+    if sample is not None:
+        return nested_slicer(rows, _alternate(sample, *count[:3]), count[0])
+    if rule == "kmeans":
+        return clustered_slicer(rows, responses, count)
+    each = np.eye(len(rows.targets))
+    return nested_slicer(
+        rows, leading_combination(responses) if rule == "marginal" else each, count
+    )
 
 
 def nested_slicer(rows: Rows, combinations: Array, counts: int | tuple[int, ...]) -> Slicer:
@@ -90,7 +104,7 @@ def leading_combination(responses: Moments) -> Array:
 
 def clustered_slicer(rows: Rows, responses: Moments, count: int) -> Slicer:
     """The k-means clusters of the standardised responses, from a sample of distinct ones."""
-    seed, scale = rows.ledger.cleaning.seed, responses.covariance.diagonal() ** -0.5
+    seed, scale = rows.seed, responses.covariance.diagonal() ** -0.5
     _, points, weight = rows.scan_target(
         partial(_distinct_responses, seed), _merge_distinct, label="Clustering the responses"
     )
@@ -128,6 +142,35 @@ def fit_basis(kind: Any, n_terms: int, tallies: Sequence[Tally]) -> Basis:
     return Basis("table", n_terms, edges, rank_terms(kind, midranks(weight), n_terms))
 
 
+def _alternate(sample: Sample, n_slices: int, n_indices: int, n_combinations: int) -> Array:
+    """The combinations of the responses that x predicts best, by slicing each on the other."""
+    x, y, weight = sample.x, sample.y, sample.weight
+    assert y is not None
+
+    def sliced(predictors: Array, responses: Array, count: int) -> Array:
+        slicer = joint_slicer(rows_in_memory(predictors, responses, weight), "complete", n_slices)
+        cells = Labels(slicer(responses), slicer.size)
+        total, (slices,) = accumulate(predictors, weight, binnings=[cells])
+        return _leading(total, slice_factor(slices[slices.weight > 0]), count)
+
+    joint = accumulate(x, weight, extra=y)[0]
+    total = joint.columns(np.arange(x.shape[1]))
+    directions = _leading(total, basis_factor(joint, x.shape[1])[0], n_indices)
+    for _ in range(_MOST_ROUNDS):
+        combinations = sliced(y, x @ directions, n_combinations)
+        previous, directions = directions, sliced(x, y @ combinations, n_indices)
+        if trace_correlation(previous, directions, total.covariance) > _SETTLED:
+            break
+    return combinations
+
+
+def _leading(total: Moments, factor: Array, count: int) -> Array:
+    whitening = whiten(total.covariance, total.mean)
+    if not whitening.rank:
+        raise InputError("Every predictor is constant, so there is no direction to find.")
+    return oriented(solve_factor(whitening.matrix, factor, count).directions, total.covariance)
+
+
 def _constant(name: str, value: float, n_rows: int) -> InputError:
     size = "1 sample" if n_rows == 1 else f"{n_rows:,} rows"
     return InputError(
@@ -146,7 +189,7 @@ def _tally_pieces(
 
     tallies = list(known) or read(EXACT_RANKS if rows.n_blocks > 1 else 2**62, None)
     if tallies[0].n_rows == 0:
-        rows.census  # noqa: B018  # Taking the census names the cause.
+        rows.screen()  # This names the cause.
     while True:
         open_cells = {
             number: cells
@@ -175,21 +218,21 @@ def _merge_each(most: int, parts: list[list[Tally]]) -> list[Tally]:
 
 
 def _each_target(block: RowBlock) -> Pieces:
-    return [(column, block.weight) for column in np.atleast_2d(target(block).T)]
+    return [(column, block.weight) for column in np.atleast_2d(block.target.T)]
 
 
 def _each_cell(slicer: Slicer, block: RowBlock) -> Pieces:
-    values, cells = slicer.values(target(block))[len(slicer.levels)], slicer(target(block))
+    values, cells = slicer.values(block.target)[len(slicer.levels)], slicer(block.target)
     inside = (cells == cell for cell in range(slicer.size))
     return [(values[rows], None if block.weight is None else block.weight[rows]) for rows in inside]
 
 
 def _target_moments(block: RowBlock) -> Moments:
-    return accumulate(np.ascontiguousarray(np.atleast_2d(target(block).T).T), block.weight)[0]
+    return accumulate(np.ascontiguousarray(np.atleast_2d(block.target.T).T), block.weight)[0]
 
 
 def _distinct_responses(seed: int, block: RowBlock) -> tuple[Array, Array, Array]:
-    y = target(block)
+    y = block.target
     weight = np.ones(len(y)) if block.weight is None else block.weight
     # Keys round to float32, so the low bits are hashed beside the values.
     keys = value_keys(y, y - y.astype(np.float32), seed)

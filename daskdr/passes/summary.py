@@ -10,12 +10,24 @@ import numpy as np
 
 from daskdr.core.arrays import Array
 from daskdr.core.moments import Moments
+from daskdr.core.reduction.responses import Slicer
 from daskdr.core.sample import Sample
 from daskdr.core.storable import storable
 from daskdr.errors import ColumnError, listed
-from daskdr.passes.census import Inputs
-from daskdr.passes.needs import Cut, Needs, plain_cuts
-from daskdr.passes.plan import Plan, Tables
+from daskdr.passes.rows import Inputs
+from daskdr.passes.statistics import (
+    Bases,
+    Cut,
+    Errors,
+    KeptRows,
+    Kind,
+    Needs,
+    Slices,
+    Statistic,
+    Tables,
+    cells_table,
+    plain_cuts,
+)
 
 _ENOUGH_GROUPS = 32
 
@@ -30,17 +42,14 @@ class Summary:
     """
 
     inputs: Inputs
-    plan: Plan
+    statistics: tuple[Statistic, ...]
+    n_groups: int
     tables: Tables
     groups: Tables
     """The same tables for each random group of rows, if any were kept."""
-    error_variances: dict[str, float]
     positions: Array
     """Where each column stood among the `n_read` that were read."""
     n_read: int
-    n_paired: int = 0
-    """The number of rows that were paired with a neighbour."""
-    sample: Sample | None = None
 
     def __repr__(self) -> str:
         targets = ", ".join(variable.name for variable in self.inputs.targets)
@@ -68,6 +77,20 @@ class Summary:
         assert joint.cross is not None
         return Moments(joint.origin[:p], joint.weight, joint.offset[:p], joint.cross[:p, :p])
 
+    @property
+    def sample(self) -> Sample | None:
+        """The rows that were kept, if any."""
+        return self.get(KeptRows).sample
+
+    @property
+    def error_variances(self) -> dict[str, float]:
+        """The mean square error of each column whose errors were given."""
+        return self.get(Errors).variances
+
+    def get(self, kind: type[Kind]) -> Kind:
+        """The statistic of this kind, which is an empty one if it was not kept."""
+        return next((each for each in self.statistics if isinstance(each, kind)), None) or kind()
+
     def __getitem__(self, names: str | Sequence[str]) -> Summary:
         return self.columns(positions_among(self.names, names))
 
@@ -77,46 +100,52 @@ class Summary:
         if np.array_equal(chosen, np.arange(self.n_features)):
             return self
         terms = np.arange(self.n_features, len(self.tables["joint"].origin))
+        subsets = [each.subset(chosen) for each in self.statistics]
+        void = {name for _, names in subsets for name in names}
 
-        # Residuals and alternating slices were fitted to the columns that were read.
         def narrowed(tables: Tables) -> Tables:
             return {
                 name: table.columns(np.append(chosen, terms) if name == "joint" else chosen)
                 for name, table in tables.items()
-                if name != "residuals"
+                if name not in void
             }
 
-        cuts = {cut: each for cut, each in self.plan.cuts.items() if cut[0] != "alternating"}
         return replace(
             self,
             inputs=self.inputs.columns(chosen),
-            plan=replace(self.plan, cuts=cuts),
+            statistics=tuple(statistic for statistic, _ in subsets),
             tables=narrowed(self.tables),
             groups=narrowed(self.groups),
             positions=self.positions[chosen],
-            sample=self.sample and replace(self.sample, x=self.sample.x[:, chosen]),
         )
 
     def slicings(self, cuts: Sequence[Cut], *, covariances: bool = False) -> list[Moments]:
         """The non-empty slices of each cut, for each response that is sliced on its own."""
         found = []
-        for number, labels in self.cells(cuts):
-            cells = self.tables[number]
+        for name, labels in self.cells(cuts):
+            cells = self.tables[name]
             cells = cells if covariances else Moments(cells.origin, cells.weight, cells.offset)
             slices = cells if labels[-1] + 1 == len(labels) else cells.regroup(labels)
             found.append(slices if slices.weight.all() else slices[slices.weight > 0])
         return found
 
-    def cells(self, cuts: Sequence[Cut]) -> Iterator[tuple[int, Array]]:
-        """For each slicing: the number of its slicer, and the slice of each cell."""
+    def cells(self, cuts: Sequence[Cut]) -> Iterator[tuple[str, Array]]:
+        """For each slicing: the table of its cells, and the slice of each cell."""
+        return ((cells_table(number), labels) for number, labels in self._slices_of(cuts))
+
+    def slicer(self, cuts: Sequence[Cut]) -> Slicer:
+        """What numbers the cells of the first slicing."""
+        return self.get(Slices).slicers[next(self._slices_of(cuts))[0]]
+
+    def _slices_of(self, cuts: Sequence[Cut]) -> Iterator[tuple[int, Array]]:
         for cut in cuts:
             for plain in plain_cuts(cut, len(self.inputs.targets), self.inputs.classes is not None):
-                yield from self.plan.cuts[plain]
+                yield from self.get(Slices).slices_of[plain]
 
     def joined(self, basis: tuple[Any, int]) -> Moments:
         """The moments of the columns followed by the terms of a basis."""
-        widths = [each.n_terms for each in self.plan.bases.values()]
-        place = list(self.plan.bases).index(basis)
+        bases = self.get(Bases).fitted
+        widths, place = [each.n_terms for each in bases.values()], list(bases).index(basis)
         terms = self.n_features + sum(widths[:place]) + np.arange(widths[place])
         return self.tables["joint"].columns(np.append(np.arange(self.n_features), terms))
 
@@ -144,36 +173,20 @@ class Summary:
             {name: corrected(table) for name, table in each.items()}
             for each in (self.tables, self.groups)
         )
-        return replace(self, tables=tables, groups=groups, error_variances={})
+        return replace(self.omitting(Errors), tables=tables, groups=groups)
+
+    def omitting(self, kind: type[Statistic]) -> Summary:
+        """As if a statistic that has no table had not been kept."""
+        return replace(self, statistics=tuple(s for s in self.statistics if type(s) is not kind))
 
     def lacks(self, needs: Needs) -> str | None:
         """What `needs` asks for and is absent, with the option of `summarize` that keeps it."""
-        plan = self.plan
-        needs = needs.for_target(len(self.inputs.targets), self.inputs.classes is not None)
-        for rule, count in needs.cuts:
-            if (rule, count) not in plan.cuts:
-                if rule != "pooled":
-                    return f"{'fine bins' if rule == 'ranks' else rule + ' slices'} of the response"
-                kept = sorted(each for name, each in plan.cuts if name == "pooled")
-                return f"{count} slices (n_slices={count}; it serves {kept})"
-        sliced = [cut for cut in needs.cuts or plan.cuts if cut[0] != "ranks"]
-        if needs.covariances and any(
-            number not in plan.with_covariances for number, _ in self.cells(sliced)
-        ):
-            return "the covariance of each slice (covariances=True)"
-        if any(name not in self.tables for name in needs.hessians):
-            return "the third moments of the principal Hessian"
-        if any(basis not in plan.bases for basis in needs.bases):
-            return "these functions of the response"
-        if needs.neighbours and min(needs.neighbours, self.n_samples) != self.n_paired:
-            return "the products of neighbouring rows"
-        if needs.sample and not self.sample:
-            return f"a sample of rows (sample_size={needs.sample})"
-        if min(needs.n_groups, _ENOUGH_GROUPS) > plan.n_groups:
+        for each in needs.statistics:
+            wanted = each.for_target(len(self.inputs.targets), self.inputs.classes is not None)
+            if absent := self.get(type(each)).lacks(wanted, self.n_samples):
+                return absent
+        if min(needs.n_groups, _ENOUGH_GROUPS) > self.n_groups:
             return f"random groups of rows (n_groups={needs.n_groups})"
-        named = {name.partition("[")[0] for name in self.error_variances}
-        if set(needs.errors) - named - set(self.error_variances):
-            return f"the error variances (errors={needs.errors})"
         return None
 
 

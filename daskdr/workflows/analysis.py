@@ -152,7 +152,7 @@ def _resuming(
 
 def _fit_and_score(prepared: Prepared, options: FitOptions, method: str) -> Analysis:
     rows = prepared.rows
-    census, classify = rows.census, rows.classes is not None
+    counts, classify = rows.counts, rows.classes is not None
     options = replace(options, errors=prepared.errors or None)
     if rows.n_features == 1 and method != "auto":
         options = replace(options, select="none")
@@ -161,11 +161,11 @@ def _fit_and_score(prepared: Prepared, options: FitOptions, method: str) -> Anal
     rivals = rival_models(model, prepared, options.seed)
     functions = predictors({"model": model, **rivals}, prepared)
     assessment = assess(
-        rows.held_out() if census.n_test else rows,
+        rows.held_out() if counts.n_test else rows,
         list(functions.values()),
         class_losses if classify else regression_losses,
         sample_size(rows.n_features),
-        f"Scoring the {'held-out' if census.n_test else 'training'} rows",
+        f"Scoring the {'held-out' if counts.n_test else 'training'} rows",
     )
     training, scored = (
         Observed.of_sample(model.model_, sample, rows.classes).with_reducer_of(model)
@@ -174,7 +174,7 @@ def _fit_and_score(prepared: Prepared, options: FitOptions, method: str) -> Anal
     scores = {name: exact_scores(assessment, k) for k, name in enumerate(functions)}
     scores["model"] |= sampled_scores(scored)
     found = getattr(model, "found_signal_", None)
-    if found is None and census.n_test:
+    if found is None and counts.n_test:
         found = clearly_beats(assessment, 0, list(functions).index("mean"))
     if found is False:
         warn("Found nothing: the model predicts no better than the mean does, beyond chance.")
@@ -184,9 +184,9 @@ def _fit_and_score(prepared: Prepared, options: FitOptions, method: str) -> Anal
         **describe_rows(prepared),
         "method": method,
         **describe_model(model, coefficient_errors(model, prepared.joint_rows)),
-        **{f"test_{name}": scores["model"][name] if census.n_test else None for name in headline},
+        **{f"test_{name}": scores["model"][name] if counts.n_test else None for name in headline},
         "found_signal": found,
-        "scored_on": "test" if census.n_test else "training",
+        "scored_on": "test" if counts.n_test else "training",
         "scores": scores,
     }
     return Analysis(model, summary, training, scored, rivals)

@@ -9,8 +9,8 @@ from daskdr.catalog.catalog import Catalog
 from daskdr.catalog.schema import Variable
 from daskdr.core.arrays import Array
 from daskdr.errors import ColumnError, listed, option
-from daskdr.workflows.column_census import ColumnCensus, take_census
 from daskdr.workflows.column_roles import error_columns, is_identifier
+from daskdr.workflows.column_scan import ColumnScan, scan_columns
 
 _MOST_BLOCKS = 12
 _ROWS_TO_KEEP = 0.85
@@ -43,8 +43,8 @@ def default_columns(
     candidates = [v for parts in offered.values() for v in parts if v.name not in reasons]
     if candidates:
         responses = [each for each in targets if catalog.dtype_of(each).kind != "O"]
-        census, _ = take_census(catalog.of([*candidates, *responses]), most_blocks=_MOST_BLOCKS)
-        reasons |= _reasons_by_value(catalog, candidates, census)
+        scanned, _ = scan_columns(catalog.of([*candidates, *responses]), most_blocks=_MOST_BLOCKS)
+        reasons |= _reasons_by_value(catalog, candidates, scanned)
     features, left_out = [], {}
     for column in catalog.variables:
         names = [variable.name for variable in offered[column.name]]
@@ -63,14 +63,14 @@ def default_columns(
     return ColumnChoice(tuple(features), left_out)
 
 
-def identifiers(catalog: Catalog, variables: Sequence[Variable], census: ColumnCensus) -> list[int]:
-    """The positions of the stored identifiers among the census's first `variables`."""
+def identifiers(catalog: Catalog, variables: Sequence[Variable], scanned: ColumnScan) -> list[int]:
+    """The positions of the stored identifiers among the first `variables`."""
     return [
         j
         for j, each in enumerate(variables)
         if each.formula is None
         and is_identifier(
-            each.name, catalog.dtype_of(each), census.sample.x[:, j], census.sample.key
+            each.name, catalog.dtype_of(each), scanned.sample.x[:, j], scanned.sample.key
         )
     ]
 
@@ -122,15 +122,15 @@ def _reasons_by_name(
 
 
 def _reasons_by_value(
-    catalog: Catalog, candidates: list[Variable], census: ColumnCensus
+    catalog: Catalog, candidates: list[Variable], scanned: ColumnScan
 ) -> dict[str, str]:
-    labels = identifiers(catalog, candidates, census)
+    labels = identifiers(catalog, candidates, scanned)
     reasons = {candidates[j].name: "an identifier" for j in labels}
-    gaps, counts = census.patterns()
+    gaps, counts = scanned.patterns()
     has_target = ~gaps[:, len(candidates) :].any(axis=1)
     if counts[has_target].any():
         others = np.setdiff1d(np.arange(len(candidates)), labels)
         for j in others[~affordable(gaps[has_target][:, others], counts[has_target])]:
-            share = census.n_missing[j] / census.n_rows
+            share = scanned.n_missing[j] / scanned.n_rows
             reasons[candidates[j].name] = f"missing in {share:.0%} of the rows"
     return reasons

@@ -128,8 +128,8 @@ def evaluate(
     described = {
         "catalog": catalog.source.label,
         "target": truth.columns[0],
-        "rows_used": rows.census.n_train,
-        "rows_dropped": rows.census.n_dropped,
+        "rows_used": rows.counts.n_train,
+        "rows_dropped": rows.counts.n_dropped,
         "relative": relative,
         "median": median,
     }

@@ -12,8 +12,8 @@ from daskdr.catalog.schema import Variable
 from daskdr.core.arrays import Array
 from daskdr.errors import listed
 from daskdr.report.wording import counted
-from daskdr.workflows.column_census import ColumnCensus, count_incomplete, take_census
 from daskdr.workflows.column_roles import error_columns, linear_combinations
+from daskdr.workflows.column_scan import ColumnScan, count_incomplete, scan_columns
 from daskdr.workflows.default_columns import affordable, identifiers
 from daskdr.workflows.tabulation import aligned_lines
 
@@ -103,9 +103,9 @@ def inspect(source: Any, **options: Any) -> Inspection:
     numeric = catalog.of(v for v in columns if catalog.dtype_of(v).kind != "O")
     summaries = {column.name: _blank_summary(catalog, column) for column in columns}
     if numeric.variables:
-        census, codes = take_census(numeric.scalars())
-        catalog, n_rows, n_holed = replace(catalog, codes=codes), census.n_rows, census.n_holed
-        summaries |= _numeric_summaries(replace(numeric, codes=codes), census, summaries)
+        scanned, codes = scan_columns(numeric.scalars())
+        catalog, n_rows, n_holed = replace(catalog, codes=codes), scanned.n_rows, scanned.n_holed
+        summaries |= _numeric_summaries(replace(numeric, codes=codes), scanned, summaries)
     else:
         n_rows, n_holed = len(catalog), 0
     recounted = [
@@ -142,19 +142,19 @@ def _blank_summary(catalog: Catalog, column: Variable) -> ColumnSummary:
 
 
 def _numeric_summaries(
-    catalog: Catalog, census: ColumnCensus, blanks: Mapping[str, ColumnSummary]
+    catalog: Catalog, scanned: ColumnScan, blanks: Mapping[str, ColumnSummary]
 ) -> dict[str, ColumnSummary]:
     scalars = catalog.scalars().variables
     position = {variable.name: j for j, variable in enumerate(scalars)}
     places = {c.name: [position[each.name] for each in c.scalars()] for c in catalog.variables}
-    errors, labels = error_columns(catalog.schema.stored), identifiers(catalog, scalars, census)
+    errors, labels = error_columns(catalog.schema.stored), identifiers(catalog, scalars, scanned)
     aside = [*labels, *(j for name in errors for j in places.get(name, ()))]
-    gaps, counts = census.patterns()
+    gaps, counts = scanned.patterns()
     default = np.setdiff1d(np.arange(len(scalars)), aside)
     default = default[affordable(gaps[:, default], counts)]
     n_lacked = gaps[:, default].sum(axis=1)
-    notes = _notes(catalog.scalars(), census, labels, default)
-    doubts = census.findings.doubtful()
+    notes = _notes(catalog.scalars(), scanned, labels, default)
+    doubts = scanned.findings.doubtful()
     summaries = {}
     for column in catalog.variables:
         own = places[column.name]
@@ -165,27 +165,27 @@ def _numeric_summaries(
         if column.name in errors:
             remarks = [*remarks, f"uncertainty of {errors[column.name] or 'another column'}"]
         cost = counts[gaps[:, own].any(axis=1) & is_alone].sum()
-        low, high = float(census.low[own].min()), float(census.high[own].max())
+        low, high = float(scanned.low[own].min()), float(scanned.high[own].max())
         summaries[column.name] = replace(
             blanks[column.name],
             minimum=low if low <= high else None,
             maximum=high if low <= high else None,
-            n_missing=int(census.n_missing[own].max()),
+            n_missing=int(scanned.n_missing[own].max()),
             codes=tuple(sorted(codes)),
             doubtful=tuple(sorted({v for field in fields for v in doubts.get(field, ())} - codes)),
-            rows_cost=min(round(cost), int(census.n_missing[own].sum())),
+            rows_cost=min(round(cost), int(scanned.n_missing[own].sum())),
             notes=tuple(remarks),
         )
     return summaries
 
 
 def _notes(
-    catalog: Catalog, census: ColumnCensus, labels: list[int], default: Array
+    catalog: Catalog, scanned: ColumnScan, labels: list[int], default: Array
 ) -> dict[int, list[str]]:
     notes = defaultdict(list, {j: ["identifier"] for j in labels})
-    for j in np.flatnonzero(census.low >= census.high).tolist():
-        notes[j] = ["constant" if census.low[j] == census.high[j] else "always missing"]
-    x, names = census.sample.x, catalog.columns
+    for j in np.flatnonzero(scanned.low >= scanned.high).tolist():
+        notes[j] = ["constant" if scanned.low[j] == scanned.high[j] else "always missing"]
+    x, names = scanned.sample.x, catalog.columns
     present = ~np.isnan(x)
     complete = present[:, default].all(axis=1)
     # A column with gaps of its own is tested on its own rows, against the columns that have them.

@@ -44,7 +44,7 @@ def chosen_method(options: FitOptions) -> str:
 
 def method_for_rows(method: str, rows: Rows) -> str:
     """`method`, or its regularised form if the columns are too many for it."""
-    return "ridge" if method == "sir" and rows.n_features >= rows.census.n_train else method
+    return "ridge" if method == "sir" and rows.n_features >= rows.counts.n_train else method
 
 
 def announced_method(options: FitOptions, rows: Rows) -> str:
@@ -61,7 +61,7 @@ def announced_method(options: FitOptions, rows: Rows) -> str:
         warn(f"The indices serve {listed(options.targets)} together. The link predicts {first}.")
     if method != chosen:
         warn(
-            f"With {rows.n_features:,} columns and only {rows.census.n_train:,} training rows, "
+            f"With {rows.n_features:,} columns and only {rows.counts.n_train:,} training rows, "
             f"SIR needs regularisation: using {option('method', method)}."
         )
     return method

@@ -51,24 +51,18 @@ def supporting_fit(purpose: str) -> Iterator[None]:
 
 def doubtful_values(rows: Rows) -> dict[str, dict[float, int]]:
     """The values that may be codes but were kept as data, in the columns not under the filter."""
-    readers = rows.ledger.aligned.readers
-    where = readers["X"].where
-    filtered = Expression(where).names if where else ()
-    return {
-        name: counts
-        for role, findings in rows.census.findings.items()
-        for name, counts in findings.doubtful().items()
-        if readers[role].codes.guesses(name) and name not in filtered
-    }
+    filtered = Expression(rows.catalog.where).names if rows.catalog.where else ()
+    doubts = rows.selection.doubtful_codes
+    return {name: counts for name, counts in doubts.items() if name not in filtered}
 
 
 def note_oddities(rows: Rows, seen: Overview) -> None:
     """Point out doubtful values, dropped rows unlike the kept ones, and echoes of the target."""
     target = rows.targets[0].name
     _note_doubts(doubtful_values(rows))
-    _note_dropped_rows(target, rows.census.target_sums)
+    _note_dropped_rows(target, rows.counts.target_sums)
     is_ordered = rows.classes is None or len(rows.classes) == 2
-    if is_ordered and rows.census.n_train >= _FEWEST_CORRELATED:
+    if is_ordered and rows.counts.n_train >= _FEWEST_CORRELATED:
         _note_echoes(target, rows.names, seen.moments.covariance)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from daskdr.catalog.catalog import Catalog
 from daskdr.catalog.schema import Variable
+from daskdr.core.moments import require_squarable
 from daskdr.engine.progress import announce
 from daskdr.errors import ColumnError, InputError, ignoring_warnings, listed, option, warn
 from daskdr.passes.opening import open_rows
@@ -139,28 +140,26 @@ def _named_features(
 
 
 def _check(rows: Rows, seen: Overview, options: FitOptions) -> None:
-    census, name = rows.census, rows.targets[0].name
-    if options.test_where is not None and census.n_test == 0:
+    counts, name = rows.counts, rows.targets[0].name
+    if options.test_where is not None and counts.n_test == 0:
         raise InputError(
             f"{option('test_where', options.test_where)} holds out none of the usable rows."
         )
-    if census.n_train < _FEWEST_ROWS:
+    if counts.n_train < _FEWEST_ROWS:
         raise InputError(
-            f"Too few rows: {census.n_train} left for training, and a fit needs {_FEWEST_ROWS}."
+            f"Too few rows: {counts.n_train} left for training, and a fit needs {_FEWEST_ROWS}."
         )
-    if rows.classes is not None and len(rows.classes) > max(census.n_rows / 2, _MANY_CLASSES):
+    if rows.classes is not None and len(rows.classes) > max(counts.n_rows / 2, _MANY_CLASSES):
         raise InputError(
-            f"The target {name!r} has {len(rows.classes):,} classes in {census.n_rows:,} rows, so "
+            f"The target {name!r} has {len(rows.classes):,} classes in {counts.n_rows:,} rows, so "
             "it names the rows more than it classifies them: choose another."
         )
     spreads = np.diag(seen.moments.covariance)
-    for j in np.flatnonzero(~np.isfinite(spreads)):
-        huge = [*rows.names, name][j]
-        raise InputError(f"{huge!r} is too large to square: take its log10, or leave it out.")
+    require_squarable(spreads, [*rows.names, name])
     if spreads[-1] <= 0:
         what = "has a single class" if rows.classes is not None else "is constant"
         raise InputError(f"The target {name!r} {what} in the training rows: choose another.")
     if (spreads[:-1] <= 0).all():
         raise InputError(f"Every predictor is constant in the training rows: {listed(rows.names)}.")
-    if options.held_out_share and census.n_test == 0:
+    if options.held_out_share and counts.n_test == 0:
         warn("No row was held out, as there are so few rows or groups: there is no test error.")

@@ -26,19 +26,19 @@ _LIBRARIES = ("numpy", "scipy", "numba", "dask", "scikit-learn", "zarr")
 def describe_rows(prepared: Prepared) -> dict[str, Any]:
     """Which rows and columns were used, and why the others were not."""
     rows = prepared.rows
-    census, (target,) = rows.census, rows.targets
+    counts, (target,) = rows.counts, rows.targets
     return {
-        "catalog": rows.ledger.aligned.catalogs["X"].source.label,
+        "catalog": rows.catalog.source.label,
         "target": target.name,
         "target_unit": target.unit,
         "task": "regression" if rows.classes is None else "classification",
         "classes": rows.classes,
-        "rows_used": census.n_train + census.n_test,
-        "rows_train": census.n_train,
-        "rows_test": census.n_test,
-        "rows_dropped": census.n_dropped,
-        "missing_counts": rows.ledger.missing_counts(census),
-        "missing_codes": rows.ledger.found_codes(census),
+        "rows_used": counts.n_train + counts.n_test,
+        "rows_train": counts.n_train,
+        "rows_test": counts.n_test,
+        "rows_dropped": counts.n_dropped,
+        "missing_counts": rows.selection.missing_counts,
+        "missing_codes": rows.selection.found_codes,
         "doubtful_values": doubtful_values(rows),
         "left_out": prepared.left_out,
         "features": rows.names,

@@ -7,8 +7,8 @@ from daskdr.core.arrays import Array
 from daskdr.estimators.index_model import IndexPredictor
 from daskdr.estimators.reduction.base import Reducer
 from daskdr.estimators.reduction.study import Study
-from daskdr.passes.needs import Needs
 from daskdr.passes.rows import Rows
+from daskdr.passes.statistics import Needs
 from daskdr.workflows.notes import supporting_fit
 
 _RESAMPLES, _GROUPS = 100, 64

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -19,8 +18,8 @@ from daskdr.errors import InputError, listed, warn
 from daskdr.estimators.base import Estimator
 from daskdr.estimators.options import parameter_name, whole_number
 from daskdr.passes.moments import read_summary
-from daskdr.passes.needs import Needs
 from daskdr.passes.rows import Rows
+from daskdr.passes.statistics import Errors, Needs, cells_table
 from daskdr.passes.summary import Summary
 
 if TYPE_CHECKING:
@@ -151,7 +150,7 @@ class Reducer(TransformerMixin, Estimator):
 
     def _all_needs(self, n_features: int) -> Needs:
         needs = self._needs(n_features)
-        return replace(needs, errors=dict(self.errors)) if self.errors else needs
+        return needs | Needs(Errors(dict(self.errors))) if self.errors else needs
 
     def _check_shape(self, n_features: int, n_targets: int, classes: Array | None) -> None:
         name = type(self).__name__
@@ -216,7 +215,10 @@ class Reducer(TransformerMixin, Estimator):
         return self
 
     def _fit_served(self, summary: Summary, rows: Rows | None) -> None:
-        if summary.inputs.classes is not None and np.count_nonzero(summary.tables[0].weight) < 2:
+        if (
+            summary.inputs.classes is not None
+            and np.count_nonzero(summary.tables[cells_table(0)].weight) < 2
+        ):
             self._require_components(0)
         self._require_rows(summary.n_samples, summary.n_features)
         summary, whitening = self._whitened(summary)

@@ -13,7 +13,7 @@ from daskdr.errors import InputError
 from daskdr.estimators.options import one_of, whole_number
 from daskdr.estimators.reduction.study import Study, null_theory, open_data
 from daskdr.estimators.reduction.summarizing import reducer_of
-from daskdr.passes.needs import Needs
+from daskdr.passes.statistics import KeptRows, Needs
 from daskdr.passes.summary import Summary, positions_among
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def coordinate_test(
     sets = [[j] for j in range(data.n_features)]
     if columns is not None:
         sets = [positions_among(data.names, columns)]
-    needs = Needs(sample=whole_number("max_rows", max_rows, 100) * (method == "general"))
+    needs = Needs(KeptRows(whole_number("max_rows", max_rows, 100) * (method == "general")))
     study = Study.of(reducer, data, needs, corrected=False)
 
     results = [_test(study, _null_space(study, tested), method) for tested in sets]

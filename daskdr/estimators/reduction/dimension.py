@@ -27,8 +27,8 @@ from daskdr.estimators.reduction.sliced import BOOTSTRAP_GROUPS, MAX_RESAMPLES
 from daskdr.estimators.reduction.sparse_ridge import SparseRidgeSIR
 from daskdr.estimators.reduction.study import Study, null_theory, open_data
 from daskdr.estimators.reduction.summarizing import reducer_of
-from daskdr.passes.needs import Needs
 from daskdr.passes.rows import Rows
+from daskdr.passes.statistics import KeptRows, Needs, Slices
 from daskdr.passes.summary import Summary
 
 if TYPE_CHECKING:
@@ -150,9 +150,9 @@ def _applicable(reducer: Reducer, theory: str | None, method: str | None) -> str
 
 def _needs(method: str, theory: str | None, max_rows: int) -> Needs:
     if method == "weighted" and theory == "sir":
-        return Needs(covariances=True)
+        return Needs(Slices(covariances=True))
     if method in ("weighted", "permutation"):
-        return Needs(sample=max_rows)
+        return Needs(KeptRows(max_rows))
     return Needs(n_groups=BOOTSTRAP_GROUPS * (method in ("ladle", "bootstrap")))
 
 

@@ -19,8 +19,9 @@ from daskdr.core.reduction.inference import (
 from daskdr.estimators.reduction.slice_free import SeriesIR
 from daskdr.estimators.reduction.study import Study, slice_terms
 from daskdr.passes.blocks import RowBlock
-from daskdr.passes.moments import IDENTITY, finish_tables, read_summary, rows_in_memory
-from daskdr.passes.opening import as_seed
+from daskdr.passes.moments import read_summary
+from daskdr.passes.opening import as_seed, rows_in_memory
+from daskdr.passes.statistics import IDENTITY, Needs, block_tables, pooled_tables
 
 
 def first_moment_laws(study: Study, count: int, weighted: bool) -> tuple[Array, list[Law]]:
@@ -83,18 +84,18 @@ def permuted_statistics(study: Study, count: int, n_resamples: int) -> Array:
         study.sample_y,
         study.sample.weight,
     )
-    needs = replace(reducer._needs(study.whitening.rank), n_groups=0)
+    needs = Needs(*reducer._needs(study.whitening.rank).statistics)
     if classes := study.summary.inputs.classes is not None:
         y = np.unique(y, return_inverse=True)[1].astype(float)
     whole = read_summary(rows_in_memory(z, y, weight, categorical=classes), needs)
 
     def statistics(x: Array) -> Array:
-        if needs.depends_on_features:
+        if any(each.depends_on_features for each in needs.statistics):
             summary = read_summary(rows_in_memory(x, y, weight, categorical=classes), needs)
         else:
             block = RowBlock(x, y, weight, None, lambda: (study.sample.key, study.sample.rank))
             summary = replace(
-                whole, tables=finish_tables(whole.plan, whole.plan.summarize(block))[0]
+                whole, tables=pooled_tables(block_tables(whole.statistics, 0, block), 0)[0]
             )
         sizes = reducer._sizes(summary, reducer._spectrum(summary, reducer._whiten(summary)))
         return np.asarray(whole.inputs.n_effective * np.pad(tail_sums(sizes), (0, count))[:count])

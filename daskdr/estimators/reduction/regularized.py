@@ -23,9 +23,9 @@ from daskdr.errors import InputError
 from daskdr.estimators.options import one_of, whole_number
 from daskdr.estimators.reduction.scaled import ScaledReducer, candidates_of, in_columns
 from daskdr.passes.moments import principal_summary
-from daskdr.passes.needs import Needs
 from daskdr.passes.opening import as_seed
 from daskdr.passes.rows import Rows
+from daskdr.passes.statistics import Needs, Slices
 from daskdr.passes.summary import Summary
 
 PENALTIES = ("ridge", "tikhonov", "pca", "rsir")
@@ -107,7 +107,7 @@ class RegularizedSIR(ScaledReducer):
         return 0 if fixed else _RSIR_GROUPS if self.penalty == "rsir" else _FOLDS
 
     def _needs(self, n_features: int) -> Needs:
-        return Needs(self._cuts(), n_groups=self._n_groups() * (n_features <= _MOST_TUNED))
+        return Needs(Slices(self._cuts()), n_groups=self._n_groups() * (n_features <= _MOST_TUNED))
 
     def _weights(self, axes: Axes, strength: float, summary: Summary) -> Array:
         n = summary.inputs.n_effective
@@ -132,9 +132,10 @@ class RegularizedSIR(ScaledReducer):
             leading = axes.leading(_MOST_TUNED).vectors
             basis = np.zeros((summary.n_features, leading.shape[1]))
             basis[whitening.kept] = leading * scale[:, None]
-            needs = Needs(self._cuts(), n_groups=self._n_groups())
             tune = partial(self._bootstrap, basis) if self.penalty == "rsir" else self._validate
-            scores = tune(principal_summary(summary, rows, basis, needs), candidates)
+            scores = tune(
+                principal_summary(summary, rows, basis, self._cuts(), self._n_groups()), candidates
+            )
             self.cv_results_ = {"strength": candidates, "score": scores}
             self.strength_ = float(candidates[_best(scores)])
         weights = self._weights(axes, self.strength_, summary)
@@ -170,7 +171,7 @@ class RegularizedSIR(ScaledReducer):
         return path
 
     def _validate(self, summary: Summary, candidates: Array) -> Array:
-        scores, folds = np.zeros(len(candidates)), np.arange(summary.plan.n_groups) % _FOLDS
+        scores, folds = np.zeros(len(candidates)), np.arange(summary.n_groups) % _FOLDS
         for fold in range(_FOLDS):
             train, test = (summary.resampled(1.0 * each) for each in (folds != fold, folds == fold))
             if not (train.total.weight and test.total.weight):

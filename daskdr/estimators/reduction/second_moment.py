@@ -15,8 +15,8 @@ from daskdr.errors import InputError
 from daskdr.estimators.options import number, one_of, parameter_name
 from daskdr.estimators.reduction.base import Reducer
 from daskdr.estimators.reduction.sliced import SlicedReducer
-from daskdr.passes.moments import IDENTITY
-from daskdr.passes.needs import Needs
+from daskdr.passes import statistics
+from daskdr.passes.statistics import IDENTITY, Bases, Hessians, Needs
 from daskdr.passes.summary import Summary
 
 # Squares have longer tails than the normal law that `largest_root` assumes.
@@ -49,7 +49,7 @@ class SliceCovariancesReducer(SlicedReducer):
         raise NotImplementedError
 
     def _needs(self, n_features: int) -> Needs:
-        return Needs(self._cuts(), covariances=True)
+        return Needs(statistics.Slices(self._cuts(), covariances=True))
 
     def _count_slices(self, summary: Summary) -> list[Array]:
         weights, n, p = super()._count_slices(summary), summary.n_samples, summary.n_features
@@ -214,11 +214,11 @@ class PHD(Reducer):
         return "residuals" if self.residuals else "response"
 
     def _needs(self, n_features: int) -> Needs:
-        return Needs(bases=(IDENTITY,), hessians=(self._table(),))
+        return Needs(Bases((IDENTITY,)), Hessians((self._table(),)))
 
     def _contrast(self, summary: Summary) -> Array:
         """The combination of (x, y) that weights the cross-products."""
-        slopes = summary.plan.fits[self._table()][2]
+        slopes = summary.get(Hessians).fits[self._table()][2]
         return np.append(np.zeros(summary.n_features) if slopes is None else -slopes, 1)
 
     def _variance(self, summary: Summary) -> float:

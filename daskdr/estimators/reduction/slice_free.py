@@ -13,8 +13,8 @@ from daskdr.core.reduction.spectrum import Spectrum, largest_root, solve_matrix,
 from daskdr.core.reduction.whitening import Whitening
 from daskdr.estimators.options import number, one_of, whole_number
 from daskdr.estimators.reduction.base import FirstMomentReducer
-from daskdr.passes.needs import Needs
 from daskdr.passes.rows import Rows
+from daskdr.passes.statistics import Bases, Needs, Neighbours, Slices
 from daskdr.passes.summary import Summary
 
 BASES = ("cosine", "legendre", "polynomial", "bspline")
@@ -71,7 +71,7 @@ class SeriesIR(FirstMomentReducer):
         return self.basis, int(self.n_terms)
 
     def _needs(self, n_features: int) -> Needs:
-        return Needs(bases=(self._basis(),))
+        return Needs(Bases((self._basis(),)))
 
     def _inverse_mean(self, summary: Summary) -> tuple[Array, int, float]:
         factor = basis_factor(summary.joined(self._basis()), summary.n_features)[0]
@@ -191,15 +191,15 @@ class KernelIR(FirstMomentReducer):
         return self.n_bins - 1
 
     def _needs(self, n_features: int) -> Needs:
-        return Needs((("ranks", int(self.n_bins)),))
+        return Needs(Slices((("ranks", int(self.n_bins)),)))
 
     def _bandwidth(self, summary: Summary) -> float:
         if self.bandwidth == "auto":
-            return float(0.25 * summary.plan.n_distinct**-0.2)
+            return float(0.25 * summary.get(Slices).n_distinct ** -0.2)
         return float(self.bandwidth)
 
     def _inverse_mean(self, summary: Summary) -> tuple[Array, int, float]:
-        (bins,) = summary.slicings(self._needs(summary.n_features).cuts)
+        (bins,) = summary.slicings([("ranks", int(self.n_bins))])
         factor, n_terms = kernel_factor(bins, self._bandwidth(summary))
         # A square factor has the same product, and is quicker to solve for each submodel.
         return np.asarray(np.linalg.qr(factor.T, mode="r")).T, len(bins.weight) - 1, n_terms
@@ -244,13 +244,13 @@ class NearestNeighborIR(FirstMomentReducer):
         whole_number("max_rows", self.max_rows, 100)
 
     def _needs(self, n_features: int) -> Needs:
-        return Needs(neighbours=int(self.max_rows))
+        return Needs(Neighbours(int(self.max_rows)))
 
     def _spectrum(self, summary: Summary, whitening: Whitening) -> Spectrum:
         pair = summary.tables["neighbours"]
         product = signed_product(pair, summary.total) / pair.weight[0]
         spectrum = solve_matrix(whitening.matrix, whitening.matrix.T @ product @ whitening.matrix)
-        n_rows = summary.inputs.n_effective * summary.n_paired / summary.n_samples
+        n_rows = summary.inputs.n_effective * summary.get(Neighbours).n_paired / summary.n_samples
         # Two pairs in three are mutual, so an entry of the noise has variance 5 / 6n.
         # Weak indices come close to that noise, so the bound is one that it passes once in 20.
         noise = (2 * (whitening.rank - 1) ** 0.5 + 0.3) * (5 / 6 / n_rows) ** 0.5

@@ -17,10 +17,9 @@ from daskdr.core.reduction.whitening import Whitening
 from daskdr.errors import InputError
 from daskdr.estimators.options import instance_of, one_of, whole_number
 from daskdr.estimators.reduction.base import FirstMomentReducer, Reducer
-from daskdr.passes.needs import Cut, Needs
 from daskdr.passes.opening import as_seed
-from daskdr.passes.plan import Tables
 from daskdr.passes.rows import Rows
+from daskdr.passes.statistics import Cut, Needs, Slices, Tables
 from daskdr.passes.summary import Summary
 
 MULTIVARIATE = ("pooled", "complete", "marginal", "kmeans")
@@ -58,7 +57,7 @@ class SlicedReducer(Reducer):
         self._cuts()
 
     def _needs(self, n_features: int) -> Needs:
-        return Needs(self._cuts())
+        return Needs(Slices(self._cuts()))
 
     def _learn(self, summary: Summary, whitening: Whitening, rows: Rows | None) -> Spectrum:
         self._count_slices(summary)
@@ -74,7 +73,7 @@ class SlicedReducer(Reducer):
     def _count_slices(self, summary: Summary) -> list[Array]:
         """Set `n_slices_`, and return the weights of each slicing's non-empty slices."""
         cells = summary.cells(self._cuts())
-        weights = [np.bincount(labels, summary.tables[number].weight) for number, labels in cells]
+        weights = [np.bincount(labels, summary.tables[name].weight) for name, labels in cells]
         weights = [each[each > 0] for each in weights]
         counts = [len(each) for each in weights]
         if max(counts) < 2:
@@ -99,8 +98,8 @@ class SliceMeansReducer(SlicedReducer, FirstMomentReducer):
         rank = sum(ranks)
         if len(factors) > 1:  # Slicings of one response share edges.
             edges = {
-                (number, int(cell))
-                for number, labels in summary.cells(self._cuts())
+                (name, int(cell))
+                for name, labels in summary.cells(self._cuts())
                 for cell in np.flatnonzero(np.diff(labels))
             }
             rank = min(rank, len(edges))
@@ -200,15 +199,14 @@ class BaggedSIR(SliceMeansReducer):
         one_of("average", self.average, ("matrices", "projections"))
 
     def _needs(self, n_features: int) -> Needs:
-        return Needs(self._cuts(), n_groups=BOOTSTRAP_GROUPS)
+        return Needs(Slices(self._cuts()), n_groups=BOOTSTRAP_GROUPS)
 
     def _learn(self, summary: Summary, whitening: Whitening, rows: Rows | None) -> Spectrum:
         plain = super()._learn(summary, whitening, rows)
         self._require_components(plain.directions.shape[1])
         count, covariance = self._count(plain), summary.total.covariance
         if self.average == "matrices":
-            slicers = {number for number, _ in summary.cells(self._cuts())}
-            kept: Tables = {name: summary.groups[name] for name in slicers}
+            kept: Tables = {name: summary.groups[name] for name, _ in summary.cells(self._cuts())}
             kept["joint"] = replace(summary.groups["joint"], cross=None)
             summary = replace(summary, groups=kept)
         mean = np.zeros_like(covariance)
@@ -283,7 +281,6 @@ class AlternatingSIR(SliceMeansReducer):
             )
 
     def _learn(self, summary: Summary, whitening: Whitening, rows: Rows | None) -> Spectrum:
-        ((number, _),) = summary.cells(self._cuts())
-        combinations = summary.plan.slicers[number].combinations
+        combinations = summary.slicer(self._cuts()).combinations
         self.target_components_ = np.ones((1, 1)) if combinations is None else combinations.T
         return super()._learn(summary, whitening, rows)

@@ -14,7 +14,7 @@ from daskdr.estimators.reduction.base import Reducer
 from daskdr.estimators.reduction.sliced import BOOTSTRAP_GROUPS, MAX_RESAMPLES
 from daskdr.estimators.reduction.study import Study, open_data
 from daskdr.estimators.reduction.summarizing import GROUP_COUNTS, reducer_of
-from daskdr.passes.needs import Needs
+from daskdr.passes.statistics import Needs
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -21,9 +21,10 @@ from daskdr.estimators.reduction.base import Reducer, refuse_beside_summary
 from daskdr.estimators.reduction.second_moment import PHD, SAVE
 from daskdr.estimators.reduction.slice_free import SeriesIR
 from daskdr.estimators.reduction.sliced import SIR
-from daskdr.passes.needs import Needs, plain_cuts, require_memory
+from daskdr.passes.moments import require_memory
 from daskdr.passes.opening import as_seed
 from daskdr.passes.rows import Rows
+from daskdr.passes.statistics import Bases, Errors, Needs, plain_cuts
 from daskdr.passes.summary import Summary
 
 
@@ -65,7 +66,7 @@ class Study:
         else:
             summary = reducer._served(data, None, also)
         if not corrected:
-            reducer.errors, summary = None, replace(summary, error_variances={})
+            reducer.errors, summary = None, summary.omitting(Errors)
         return cls(reducer._fit_summary(summary, rows), summary)
 
     @property
@@ -127,15 +128,18 @@ class Study:
         summary, p = self.summary, self.summary.n_features
         if isinstance(self.reducer, SeriesIR):
             joint = summary.joined(self.reducer._basis())
-            basis = summary.plan.bases[self.reducer._basis()]
+            basis = summary.get(Bases).fitted[self.reducer._basis()]
             factor, whitening = basis_factor(joint, p)
             return (
                 self.whitening.matrix.T @ factor,
                 lambda y: (basis(y) - joint.mean[p:]) @ whitening,
             )
-        number, labels = next(summary.cells(self.reducer._cuts()))
-        filled = np.bincount(labels, summary.tables[number].weight) > 0
-        slices, slicer = summary.slicings(self.reducer._cuts())[0], summary.plan.slicers[number]
+        name, labels = next(summary.cells(self.reducer._cuts()))
+        filled = np.bincount(labels, summary.tables[name].weight) > 0
+        slices, slicer = (
+            summary.slicings(self.reducer._cuts())[0],
+            summary.slicer(self.reducer._cuts()),
+        )
         turn, terms = slice_terms(slices.weight / slices.weight.sum())
         of_cell = (np.cumsum(filled) - 1)[labels]
         factor = self.whitening.matrix.T @ slice_factor(slices) @ turn

@@ -13,8 +13,8 @@ from daskdr.estimators.reduction.base import Reducer, check_errors
 from daskdr.estimators.reduction.sliced import slice_cuts
 from daskdr.estimators.selection.base import Selector
 from daskdr.passes.moments import read_summary
-from daskdr.passes.needs import Needs
 from daskdr.passes.opening import open_rows
+from daskdr.passes.statistics import Errors, KeptRows, Needs, Slices
 from daskdr.passes.summary import Summary
 
 GROUP_COUNTS = [2**power for power in range(3, 13)]
@@ -71,15 +71,15 @@ def summarize(
     check_errors(errors)
     cuts = slice_cuts(n_slices, multivariate)
     needs = Needs(
-        covariances=one_of("covariances", covariances, (False, True)),
-        sample=whole_number("sample_size", sample_size, 0),
+        Slices(covariances=one_of("covariances", covariances, (False, True))),
+        KeptRows(whole_number("sample_size", sample_size, 0)),
+        Errors(dict(errors or {})),
         n_groups=one_of("n_groups", n_groups, [0, *GROUP_COUNTS]),
-        errors=dict(errors or {}),
     )
     reducers = [
         reducer_of(each) for each in (serve if isinstance(serve, list | tuple) else [serve])
     ]
-    side = [*needs.errors.values(), *(name for each in reducers for name in each._side_columns())]
+    side = [*(errors or {}).values(), *(name for each in reducers for name in each._side_columns())]
     if y is None:
         raise InputError("summarize requires y to be passed, but the target y is None.")
     rows = open_rows(
@@ -88,7 +88,7 @@ def summarize(
     if multivariate == "pooled" or len(rows.targets) == 1:
         counts = np.hstack([count for _, count in cuts]).tolist()
         cuts = tuple(("pooled", k) for n in counts for k in range(2, n + 1) if n % k == 0)
-    needs |= Needs(cuts)
+    needs |= Needs(Slices(cuts))
     for reducer in reducers:
         reducer._check_shape(rows.n_features, len(rows.targets), rows.classes)
         needs |= reducer._all_needs(rows.n_features)

@@ -185,4 +185,27 @@ def _summary(state: State) -> Group:
         }
         for (rule, count), slicings in plan["cuts"].items()
     ]
-    return Group(state, kind="summary", plan=Group(plan, kind="plan", cuts=cuts))
+    sample, n_paired, sliced = state["sample"], state["n_paired"], plan["with_covariances"]
+    statistics = [
+        Group(
+            kind="slices",
+            wanted=list(plan["cuts"]),
+            covariances=bool(sliced),
+            slicers=plan["slicers"],
+            with_covariances=sliced,
+            cuts=cuts,
+            n_distinct=plan["n_distinct"],
+        ),
+        Group(kind="bases", wanted=list(plan["bases"]), fitted=plan["bases"]),
+        Group(kind="hessians", wanted=list(plan["fits"]), fits=plan["fits"]),
+        Group(kind="neighbors", max_rows=n_paired, n_paired=n_paired),
+        Group(kind="kept_rows", max_rows=len(sample["rank"]) if sample else 0, sample=sample),
+        Group(kind="errors", columns={}, variances=state["error_variances"]),
+    ]
+    members = {name: state[name] for name in ("inputs", "positions", "n_read")}
+    for name in "tables", "groups":
+        members[name] = {
+            key if isinstance(key, str) else f"cells_{key}": table
+            for key, table in state[name].items()
+        }
+    return Group(kind="summary", statistics=statistics, n_groups=plan["n_groups"], **members)

@@ -40,9 +40,9 @@ from daskdr.estimators.saving.kinds import (
     tuples,
     value,
 )
-from daskdr.passes.census import Inputs
 from daskdr.passes.model import FittedModel
-from daskdr.passes.plan import Plan
+from daskdr.passes.rows import Inputs
+from daskdr.passes.statistics import Bases, Errors, Hessians, KeptRows, Neighbours, Slices
 from daskdr.passes.summary import Summary
 
 _COLUMN = Kind(
@@ -250,26 +250,28 @@ _SUMMARY = [
         "summary",
         Summary,
         inputs=value(),
-        plan=value(),
+        statistics=value(read=tuple),
+        n_groups=value(),
         tables=value(),
         groups=value(),
-        error_variances=value(),
         positions=array("feature"),
         n_read=value(),
-        n_paired=value(),
-        sample=value(),
     ),
     Kind(
-        "plan",
-        Plan,
+        "slices",
+        Slices,
+        wanted=tuples(of="cuts"),
+        covariances=value(),
         slicers=value(),
         with_covariances=value(),
-        cuts=value(write=_write_cuts, read=_read_cuts),
-        bases=value(),
-        fits=value(),
-        n_groups=value(),
+        cuts=value(of="slices_of", write=_write_cuts, read=_read_cuts),
         n_distinct=value(),
     ),
+    Kind("bases", Bases, wanted=tuples(), fitted=value()),
+    Kind("hessians", Hessians, wanted=tuples(of="kinds"), fits=value()),
+    Kind("neighbors", Neighbours, max_rows=value(), n_paired=value()),
+    Kind("kept_rows", KeptRows, max_rows=value(), sample=value()),
+    Kind("errors", Errors, columns=value(), variances=value()),
     Kind(
         "moments",
         Moments,

@@ -89,7 +89,7 @@ class CurveSumEstimator(GroupedEstimator, Predictor):
 
     def _adopt(self, rows: Rows, link: SampledLink) -> Self:
         """Finish the fit from curves that were fitted to a sample of the `rows`."""
-        if rows.n_features <= 2 and rows.census.n_train > self.max_rows:
+        if rows.n_features <= 2 and rows.counts.n_train > self.max_rows:
             link = replace(link, link=fit_to_all_rows(rows, link.link))
         self.model_ = FittedModel.of_link(rows.inputs, link)
         self.n_curves_ = link.link.curves.n_curves

@@ -108,7 +108,7 @@ class IndexSearch(IndexPredictor):
         )
         if self.found_signal_ and not curves.is_line:
             # A blend rests on the sample, but one or two indices should use every row.
-            may_blend = curves.n_indices > 2 or rows.census.n_train <= self.max_rows
+            may_blend = curves.n_indices > 2 or rows.counts.n_train <= self.max_rows
             chosen = candidates.best_link(curves, may_blend)
         self.cv_results_ = tables.everything(chosen if self.found_signal_ else None)
         self.best_error_ = float(self.cv_results_["error"][self.cv_results_["chosen"]][0])

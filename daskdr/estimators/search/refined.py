@@ -17,8 +17,8 @@ from daskdr.estimators.reduction.base import Reducer
 from daskdr.estimators.reduction.sliced import new_reducer
 from daskdr.estimators.search.results import ResultTables
 from daskdr.estimators.search.sampled import FEWEST_ROWS, SampledSearch, observe
-from daskdr.passes.needs import Needs
 from daskdr.passes.rows import Rows
+from daskdr.passes.statistics import Needs
 from daskdr.passes.summary import Summary
 
 

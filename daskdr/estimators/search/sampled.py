@@ -8,6 +8,7 @@ import numpy as np
 
 from daskdr.core.accumulate import accumulate
 from daskdr.core.arrays import Array
+from daskdr.core.moments import require_squarable
 from daskdr.core.reduction.whitening import whiten
 from daskdr.core.sample import Sample, merge_copies
 from daskdr.core.search.columns import MOST_DIRECT
@@ -31,7 +32,7 @@ FEWEST_ROWS = 5
 _MOST_SAMPLED_VALUES = 2**24
 _MOST_TRAINING_ROWS = 16_000
 _MOST_OPTIMISM = 3.0
-_LARGEST = np.float64(1e150)
+_HEADROOM = np.float64(1e4)
 
 
 def observe(rows: Rows, max_rows: int) -> tuple[Observations, Rows]:
@@ -85,8 +86,8 @@ def independent_columns(observations: Observations, names: Sequence[str]) -> Arr
     kept = np.flatnonzero(np.ptp(x, axis=0) > 0)
     if not len(kept):
         raise InputError("Every predictor is constant, so there is no direction to find.")
-    for column in np.flatnonzero(np.median(np.abs(x[:100]), axis=0) > _LARGEST).tolist():
-        raise InputError(f"{names[column]!r} is too large to square in float64. Rescale it.")
+    with np.errstate(over="ignore"):
+        require_squarable((_HEADROOM * np.median(np.abs(x[:100]), axis=0)) ** 2, names)
     if len(kept) <= min(MOST_DIRECT, len(x) // 2):
         # Rows with an outlier would make every column look like a multiple of one.
         centres, spreads = centre_and_spread(x[:, kept])

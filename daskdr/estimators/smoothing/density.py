@@ -108,7 +108,7 @@ class KernelDensity(WindowEstimator, DensityEstimator):
             window = self._validated(training, window)
         else:
             extent, n_rows = training.extent, rows.inputs.n_effective
-            n_rows *= min(training.n_rows / rows.census.n_train, 1) if training.cells is None else 1
+            n_rows *= min(training.n_rows / rows.counts.n_train, 1) if training.cells is None else 1
             deviation = extent.deviation if self._map is None else extent.scale
             window = replace(
                 window, bandwidth=rule_of_thumb(extent.scale, deviation, n_rows, self.kernel)

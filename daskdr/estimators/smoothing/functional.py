@@ -15,7 +15,7 @@ from daskdr.core.smoothing.metrics import (
 from daskdr.errors import InputError
 from daskdr.estimators.options import one_of, whole_number
 from daskdr.estimators.smoothing.regression import KernelRegression
-from daskdr.passes.covariance import read_covariance
+from daskdr.passes.moments import read_covariance
 from daskdr.passes.rows import Rows
 
 _MOST_GRID_POINTS = 20_000

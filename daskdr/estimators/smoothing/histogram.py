@@ -82,18 +82,20 @@ class Histogram(DensityEstimator):
                 f"Histogram takes at most {_MOST_INPUTS} inputs, not {rows.n_features}."
             )
         edges = self._edges(rows)
-        counts, census = count_in_bins(rows, edges), rows.census
+        counts, row_counts = count_in_bins(rows, edges), rows.counts
         self.cv_results_: dict[str, Array] = {}
         if isinstance(self.bins, str) and self.bins == "cv":
             check_enough_rows(self, rows, 2)
             options, volume = coarsenings(counts), math.prod(np.ptp(axis) for axis in edges)
             n_rows = max(rows.inputs.n_effective, 2.0)
-            risks = [histogram_risk(c / census.weight, volume, n_rows) for c in options.values()]
+            risks = [
+                histogram_risk(c / row_counts.weight, volume, n_rows) for c in options.values()
+            ]
             self.cv_results_ = {"bins": np.array(list(options)), "score": np.array(risks)}
             size = list(options)[np.argmin(risks)]
             edges, counts = [axis[:: len(counts) // size] for axis in edges], options[size]
         self.edges_, self.counts_ = edges, counts
-        self.density_ = counts / (census.weight * bin_volumes(edges))
+        self.density_ = counts / (row_counts.weight * bin_volumes(edges))
 
     def _edges(self, rows: Rows) -> list[Array]:
         n_inputs, ends = rows.n_features, self._ends(rows.n_features)
@@ -105,7 +107,7 @@ class Histogram(DensityEstimator):
             if ends is None:
                 check_not_constant(rows.names, bounds[0] == bounds[1])
                 ends = bounds
-            axes = axes or usual_bin_counts(extent, ends[1] - ends[0], rows.census.n_train)
+            axes = axes or usual_bin_counts(extent, ends[1] - ends[0], rows.counts.n_train)
         size = math.prod(axis if isinstance(axis, int) else len(axis) - 1 for axis in axes)
         if size > MOST_BINS:
             raise InputError(f"These bins number {size:,}, and the limit is {MOST_BINS:,}.")

@@ -95,10 +95,10 @@ class WindowEstimator(Estimator):
         max_rows = self.max_rows or min(usual, _MOST_SAMPLED_VALUES // rows.n_features)
         if self.exact is True:
             max_rows = _MOST_EXACT_ROWS
-            if (rows.most_rows or math.inf) > max_rows and rows.census.n_train > max_rows:
+            if (rows.most_rows or math.inf) > max_rows and rows.screen().counts.n_train > max_rows:
                 raise InputError(
                     f"exact=True holds every row in memory, and takes at most {max_rows:,}; "
-                    f'there are {rows.census.n_train:,}. Use exact="auto".'
+                    f'there are {rows.counts.n_train:,}. Use exact="auto".'
                 )
         training = read_training(rows, max_rows, centered=centered)
         check_enough_rows(self, rows, fewest)
@@ -165,7 +165,7 @@ class WindowEstimator(Estimator):
 
 def check_enough_rows(estimator: Estimator, rows: Rows, fewest: int) -> None:
     """Refuse a fit on too few rows."""
-    if (n := rows.census.n_train) < fewest:
+    if (n := rows.screen().counts.n_train) < fewest:
         raise InputError(
             f"Too few rows: {type(estimator).__name__} needs at least {fewest}, and has "
             f"{n} sample{'s' * (n != 1)}."

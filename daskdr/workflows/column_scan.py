@@ -10,8 +10,8 @@ import numpy as np
 from daskdr.catalog.catalog import Catalog
 from daskdr.catalog.expression import is_missing
 from daskdr.catalog.missing import Codes, Findings, merge_findings
-from daskdr.catalog.reader import Values
-from daskdr.catalog.survey import read_blocks
+from daskdr.catalog.reader import Reader, Values
+from daskdr.catalog.scanning import read_blocks, settle_codes
 from daskdr.core.arrays import Array
 from daskdr.core.extremes import extremes
 from daskdr.core.keys import scramble
@@ -25,7 +25,7 @@ _SAMPLE_VALUES = 2_000_000
 
 @storable
 @dataclass(frozen=True)
-class ColumnCensus:
+class ColumnScan:
     """Counts and ranges of scalar numeric columns, and two samples of their rows."""
 
     n_rows: int
@@ -48,26 +48,27 @@ class ColumnCensus:
         return gaps, counts
 
 
-def take_census(catalog: Catalog, *, most_blocks: int | None = None) -> tuple[ColumnCensus, Codes]:
-    """The census and the codes. With `most_blocks`, of that many evenly spaced blocks."""
-    bounds, reader = catalog.plan(), catalog.reader()
+def scan_columns(catalog: Catalog, *, most_blocks: int | None = None) -> tuple[ColumnScan, Codes]:
+    """What the columns are like, and their codes. `most_blocks` limits the blocks read."""
+    bounds = catalog.plan()
     size = int(np.clip(_SAMPLE_VALUES // max(len(catalog.variables), 1), 100, _SAMPLE_ROWS))
-    for is_last in (False, True):
-        blocks = read_blocks(catalog.source, reader, bounds, profiled=True)
+
+    def read(readers: dict[str, Reader], again: bool) -> tuple[dict[str, Findings], ColumnScan]:
+        blocks = read_blocks(catalog.source, readers["X"], bounds, profiled=True)
         # A filter may pass the rows of only a few blocks.
         if most_blocks and blocks.count > most_blocks and not (blocks.inputs or catalog.where):
             chosen = np.linspace(0, blocks.count - 1, most_blocks).round().astype(int)
             blocks = blocks.take(chosen.tolist())
-        census = scan(
+        scanned = scan(
             blocks.map(partial(_count_block, size)),
             partial(_merge, size),
             label="Examining the columns",
             summary_bytes=9 * size * len(catalog.variables),
         )
-        reader = reader.with_codes(reader.codes.settled(census.findings))
-        if is_last or census.findings.guessed_right():
-            break
-    return census, reader.codes
+        return {"X": scanned.findings}, scanned
+
+    readers, findings, scanned = settle_codes({"X": catalog.reader()}, read)
+    return replace(scanned, findings=findings["X"]), readers["X"].codes
 
 
 def count_incomplete(catalog: Catalog) -> Array:
@@ -76,7 +77,7 @@ def count_incomplete(catalog: Catalog) -> Array:
     return scan(counts, partial(np.sum, axis=0), label="Counting missing values")
 
 
-def _count_block(size: int, values: Values) -> ColumnCensus:
+def _count_block(size: int, values: Values) -> ColumnScan:
     matrix, gaps, numbers = values.matrix(), values.gaps(), values.row_numbers()
     ranks = scramble(numbers, 0)
     if gaps is None:
@@ -86,7 +87,7 @@ def _count_block(size: int, values: Values) -> ColumnCensus:
         matrix = np.where(gaps, np.nan, matrix)
     low, high, n_missing = extremes(matrix)
     sample = Sample(matrix, None, None, numbers, ranks).least(size)
-    return ColumnCensus(
+    return ColumnScan(
         len(matrix),
         n_missing,
         low,
@@ -98,8 +99,8 @@ def _count_block(size: int, values: Values) -> ColumnCensus:
     )
 
 
-def _merge(size: int, parts: list[ColumnCensus]) -> ColumnCensus:
-    return ColumnCensus(
+def _merge(size: int, parts: list[ColumnScan]) -> ColumnScan:
+    return ColumnScan(
         sum(part.n_rows for part in parts),
         np.sum([part.n_missing for part in parts], axis=0),
         np.min([part.low for part in parts], axis=0),
