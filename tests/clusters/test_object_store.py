@@ -95,6 +95,8 @@ def test_tables_round_trip(server, survey, name):
     np.testing.assert_array_equal(column(f"s3://bucket/{name}", "ssfr"), column(survey, "ssfr"))
     with pytest.raises(daskdr.OutputError, match="already exists"):
         write_table(f"s3://bucket/{name}", *columns.tables())
+    daskdr.convert({"new": np.ones(3)}, f"s3://bucket/{name}", overwrite=True)
+    assert daskdr.open_catalog(f"s3://bucket/{name}").columns == ["new"]
 
 
 def test_an_output_cut_off_at_any_point_cannot_be_opened(server, fail, survey):
