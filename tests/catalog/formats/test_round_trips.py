@@ -194,11 +194,15 @@ def fitted_in_memory():
 
 
 @pytest.mark.parametrize(("seed", "name"), list(enumerate(FITTED)))
-def test_default_columns_at_any_block_and_chunk_size(tmp_path, fitted_in_memory, seed, name):
+def test_default_columns_at_any_block_and_chunk_size(
+    tmp_path, monkeypatch, fitted_in_memory, seed, name
+):
     frame, expected = fitted_in_memory
     rng = np.random.default_rng(seed)
     FITTED[name](frame, tmp_path / name, int(rng.integers(1100, 6000)))
-    # At these sizes there are more blocks than the choice of columns looks at.
+    # There are more blocks than the choice of columns looks at, and with many cores a row
+    # group's last run of blocks starts beyond that number.
+    monkeypatch.setattr("dask.system.CPU_COUNT", 16)
     with dask.config.set({"daskdr.block-size": int(rng.integers(30_000, 45_000))}):
         summary = daskdr.analyze(tmp_path / name, "y", method="sir").summary
     assert summary["left_out"] == expected["left_out"]
