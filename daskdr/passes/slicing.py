@@ -16,7 +16,7 @@ from daskdr.core.keys import value_keys
 from daskdr.core.moments import Moments, merge_moments
 from daskdr.core.quantiles import Tally, merge_tallies, slice_edges, slice_shares, tally
 from daskdr.core.reduction.matrices import basis_factor, midranks, slice_factor
-from daskdr.core.reduction.responses import Basis, Slicer, call_basis, cluster_centres, rank_terms
+from daskdr.core.reduction.responses import Basis, Slicer, call_basis, rank_terms
 from daskdr.core.reduction.spectrum import oriented, solve_factor, trace_correlation
 from daskdr.core.reduction.whitening import varying, whiten
 from daskdr.core.sample import Sample
@@ -108,7 +108,14 @@ def clustered_slicer(rows: Rows, responses: Moments, count: int) -> Slicer:
     _, points, weight = rows.scan_target(
         partial(_distinct_responses, seed), _merge_distinct, label="Clustering the responses"
     )
-    return Slicer(np.diag(scale), centres=cluster_centres(points * scale, weight, count, seed))
+    centres = points * scale
+    if len(points) > count:
+        # This runs on the client, so workers still load no scikit-learn.
+        from sklearn.cluster import KMeans
+
+        clusters = KMeans(count, random_state=seed % 2**32).fit(centres, sample_weight=weight)
+        centres = clusters.cluster_centers_
+    return Slicer(np.diag(scale), centres=centres)
 
 
 def basis_counts(kind: Any, n_terms: int) -> int:

@@ -18,7 +18,7 @@ from daskdr.core.arrays import Array
 from daskdr.core.moments import Moments, merge_moments, ratio, require_squarable
 from daskdr.core.projection import project
 from daskdr.core.quantiles import slice_edges
-from daskdr.core.reduction.neighbours import neighbour_means
+from daskdr.core.reduction.matrices import neighbour_means
 from daskdr.core.reduction.responses import Basis, Slicer
 from daskdr.core.reduction.whitening import whiten
 from daskdr.core.sample import Sample, merge_copies

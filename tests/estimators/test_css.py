@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
 
 import daskdr
 from daskdr.core.selection.submodels import Problem, draw_subsets, score_subsets
@@ -139,3 +140,27 @@ def test_a_subset_of_constants_scores_zero():
 def test_bad_options(options, message):
     with pytest.raises(daskdr.InputError, match=message):
         daskdr.CSS(**options).fit(*survey(200, 0))
+
+
+def test_a_stated_size_is_obeyed_and_only_the_default_gives_way():
+    X, y = survey(200, 0)
+    X = np.asarray(X)
+    assert daskdr.CSS().fit(X[:, :8], y).submodels_.shape[1] == 4
+    assert daskdr.CSS(subset_size=10).fit(X[:, :11], y).submodels_.shape[1] == 10
+    with pytest.raises(daskdr.InputError, match=r"below the 8 columns.*not 10"):
+        daskdr.CSS(subset_size=10).fit(X[:, :8], y)
+
+
+@pytest.mark.parametrize("kind", [daskdr.CSS, daskdr.LassoSelector])
+def test_groups_reach_the_reducers_folds(kind):
+    X, y = survey(200, 0)
+    X, groups = np.asarray(X)[:, :6], np.arange(200) // 10
+    selector = kind(reducer=daskdr.RegularizedSIR())
+    with pytest.raises(NotFittedError):
+        selector.get_feature_names_out()
+    plain = selector.fit(X, y).reducer_.cv_results_["score"]
+    grouped = selector.fit(X, y, groups=groups).reducer_.cv_results_["score"]
+    assert_allclose(grouped, daskdr.RegularizedSIR().fit(X, y, groups=groups).cv_results_["score"])
+    assert not np.allclose(grouped, plain)
+    with pytest.raises(daskdr.InputError, match="pass it alone"):
+        kind().fit(daskdr.summarize(X, y), groups=groups)

@@ -31,6 +31,10 @@ def test_results_and_attributes_are_as_recorded(name, unpacked):
     recorded = json.loads((unpacked / f"{name}.json").read_text())
     # The sums of curves have lost their parameter `start`, which was always None in a store.
     recorded = {key: each for key, each in recorded.items() if (key[-6:], each) != ("/start", None)}
+    # What was CSS's default size of 10 is called "auto".
+    recorded |= {
+        key: "auto" for key in recorded if (key[-12:], recorded[key]) == ("/subset_size", 10)
+    }
     assert_same(observe(name, daskdr.load(unpacked / f"{name}.zarr")), recorded)
 
 

@@ -1,4 +1,4 @@
-"""SIR for ill-conditioned covariances: shrunken whitenings, and pooling with a minute ridge."""
+"""SIR for ill-conditioned covariances: shrunken whitenings, a minute ridge, and sparse ridges."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from daskdr.core.moments import Moments
 from daskdr.core.reduction.spectrum import Spectrum, unit_variance
 
 QZ_RIDGE = 1e-6
+_LEAST_FALL = 1e-6
 
 
 class Axes(NamedTuple):
@@ -59,15 +60,14 @@ def shrunken_solution(axes: Axes, weights: Array, factor: Array, rank: int) -> S
 
 
 def qz_solution(
-    axes: Axes, factors: Sequence[Array], n_components: int, n_rows: float
+    axes: Axes, factors: Sequence[Array], n_components: int
 ) -> tuple[Array, Array, Array]:
     """SIR-QZ, for one factor C per slicing. All arguments may be stacks of problems.
 
     Returns the slicings' mean eigenvalues, the (…, p, K) directions and the ridge. A direction
     that the problem cannot give is zero.
     """
-    variances = axes.variances * n_rows / (n_rows - 1)
-    p, rank = axes.vectors.shape[-2:]
+    variances, (p, rank) = axes.variances, axes.vectors.shape[-2:]
     ridge = QZ_RIDGE * ((rank < p) | (variances.min(axis=-1, keepdims=True) < QZ_RIDGE))
     root = ((variances > 0) / np.sqrt(variances + ridge))[..., None]
     eigenvalues, leading = np.zeros(variances.shape), []
@@ -87,7 +87,6 @@ def qz_subsets(
     factors: Sequence[Array],
     scale: Array,
     n_components: int,
-    n_rows: float,
     subsets: Array,
 ) -> Array:
     """(m, K, size): the SIR-QZ directions of each subset of the columns, once they are scaled."""
@@ -96,7 +95,7 @@ def qz_subsets(
     variances, vectors = np.linalg.eigh(own)
     axes = Axes(variances * (variances > 1e-14 * variances[:, -1:]), vectors)
     scaled = [factor[subsets] * scales for factor in factors]
-    return np.asarray(qz_solution(axes, scaled, n_components, n_rows)[1] * scales).mT
+    return np.asarray(qz_solution(axes, scaled, n_components)[1] * scales).mT
 
 
 def _leading_pairs(matrix: Array, count: int) -> tuple[Array, Array]:
@@ -123,3 +122,51 @@ def fold_score(path: Array, covariance: Array, fitted: Moments, held: Moments) -
     # The small addition keeps rounding from scoring when the held-out rows share one slice.
     back = np.linalg.solve(expected.mT @ expected + 1e-10 * np.eye(path.shape[-1]), cross.mT)
     return np.asarray(np.copysign(np.linalg.trace(there @ back), np.linalg.trace(cross)))
+
+
+class RidgeFit(NamedTuple):
+    """A fit of the slice factor D by Σ·A·E."""
+
+    directions: Array
+    """A, with columns of unit length."""
+    n_iterations: int
+    gcv: float
+
+
+def ridge_stage(axes: Axes, factor: Array, count: int, strength: float, max_iter: int) -> RidgeFit:
+    """Alternate between E and A, starting from the first columns of the identity."""
+    variances, target = axes.variances[:, None], axes.vectors.T @ factor
+    directions, previous, n_iterations = axes.vectors[:count].T, np.inf, 0
+    while n_iterations < max_iter:
+        n_iterations += 1
+        mixing = np.linalg.lstsq(variances * directions, target)[0]
+        spreads, turn = np.linalg.eigh(mixing @ mixing.T)
+        gains = variances**2 * spreads
+        directions = (variances * (target @ mixing.T @ turn) / (gains + strength)) @ turn.T
+        error = ((target - (variances * directions) @ mixing) ** 2).sum()
+        if previous - error <= _LEAST_FALL:
+            break
+        previous = error
+    freedom = (gains / (gains + strength)).sum()
+    directions = axes.vectors @ directions
+    directions /= np.maximum(np.linalg.norm(directions, axis=0), 1e-300)
+    return RidgeFit(
+        directions, n_iterations, error / factor.size / (1 - freedom / factor.size) ** 2
+    )
+
+
+def shrinkage_problem(covariance: Array, factor: Array, directions: Array) -> tuple[Array, Array]:
+    """G and c such that ‖D − Σ·diag(α)·A·E‖² is ‖D‖² + αᵀGα − 2αᵀc."""
+    fitted = directions @ np.linalg.lstsq(covariance @ directions, factor)[0]
+    gram = (covariance @ covariance) * (fitted @ fitted.T)
+    return gram, ((covariance @ factor) * fitted).sum(axis=1)
+
+
+def residual_criterion(shrinkage: Array, gram: Array, cross: Array, factor: Array) -> Array:
+    """The residual information criterion of each row of `shrinkage`."""
+    errors = (factor**2).sum() + ((shrinkage @ gram - 2 * cross) * shrinkage).sum(axis=1)
+    size = np.count_nonzero(shrinkage, axis=1)
+    left = factor.size - size
+    with np.errstate(divide="ignore"):
+        fit = left * np.log(np.maximum(errors, 1e-300) / left)
+        return np.asarray(fit + size * (np.log(factor.size) - 1) + 4 / (left - 2))

@@ -11,8 +11,6 @@ from daskdr.core.arrays import Array
 from daskdr.core.quantiles import slice_numbers
 from daskdr.errors import InputError
 
-_LLOYD_ROUNDS = 100
-
 
 @dataclass(frozen=True)
 class Slicer:
@@ -45,7 +43,11 @@ class Slicer:
     def __call__(self, y: Array) -> Array:
         values = self.values(y)
         if self.centres is not None:
-            return nearest_centre(np.column_stack(values), self.centres)
+            from scipy.cluster.vq import vq
+
+            # Distances come from products, which lose digits far from the origin.
+            middle = self.centres.mean(axis=0)
+            return np.asarray(vq(np.column_stack(values) - middle, self.centres - middle)[0], int)
         if not self.levels:
             return np.zeros(len(y), int)
         cells = slice_numbers(values[0], self.levels[0][0])
@@ -56,39 +58,6 @@ class Slicer:
                 cells[inside] = slice_numbers(column[inside], edges).astype(int) + first
                 first += len(edges)
         return cells
-
-
-def nearest_centre(points: Array, centres: Array) -> Array:
-    """The number of the centre closest to each point."""
-    middle = centres.mean(axis=0)
-    points, centres = points - middle, centres - middle
-    nearest, least = np.zeros(len(points), int), np.full(len(points), np.inf)
-    for number, centre in enumerate(centres):
-        distance = centre @ centre / 2 - points @ centre
-        np.copyto(nearest, number, where=distance < least)
-        np.minimum(least, distance, out=least)
-    return nearest
-
-
-def cluster_centres(points: Array, weight: Array, count: int, seed: int) -> Array:
-    """Weighted k-means of distinct points, from a k-means++ start."""
-    if len(points) <= count:
-        return points
-    generator = np.random.default_rng(seed)
-    centres, chance, least = np.empty((count, points.shape[1])), weight, np.inf
-    for centre in centres:
-        centre[:] = generator.choice(points, p=chance / chance.sum())
-        least = np.minimum(least, ((points - centre) ** 2).sum(axis=1))
-        chance = weight * least
-    labels = np.full(len(points), -1)
-    for _ in range(_LLOYD_ROUNDS):
-        previous, labels = labels, nearest_centre(points, centres)
-        if np.array_equal(previous, labels):
-            break
-        mass = np.bincount(labels, weight, count)[:, None]
-        sums = np.column_stack([np.bincount(labels, weight * each, count) for each in points.T])
-        np.divide(sums, mass, out=centres, where=mass > 0)
-    return centres
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from daskdr.core.smoothing.solve import solve
 
 _CUT = 6.0
 # Sums are products with a band of this many columns, so that they run at the speed of BLAS.
+# scipy.ndimage.correlate1d gives the same sums in two to six times as long.
 _BAND = 16
 # A strip of this many nodes stays in the cache from the first sum to the solution.
 _STRIP_NODES = 2**13

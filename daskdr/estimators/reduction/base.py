@@ -54,6 +54,8 @@ class Reducer(TransformerMixin, Estimator):
 
     _categorical: ClassVar[bool | None] = None
     _several_targets: ClassVar[bool] = False
+    _first_moment: ClassVar[bool] = True
+    """Whether the method works from `_inverse_mean`. If not, it writes its own `_spectrum`."""
     _takes_single: ClassVar[bool] = True
 
     n_components: int | str
@@ -110,9 +112,17 @@ class Reducer(TransformerMixin, Estimator):
         """What the method needs from the rows, apart from their errors."""
         raise NotImplementedError
 
+    def _inverse_mean(self, summary: Summary) -> tuple[Array, int, float]:
+        """C, where CCᵀ is the covariance of E(x | y); its greatest rank; the terms noise fills."""
+        raise NotImplementedError
+
     def _spectrum(self, summary: Summary, whitening: Whitening) -> Spectrum:
         """The method itself."""
-        raise NotImplementedError
+        factor, rank, n_terms = self._inverse_mean(summary)
+        if not rank:
+            self._require_components(0)
+        noise = largest_root(whitening.rank, n_terms, summary.inputs.n_effective)
+        return solve_factor(whitening.matrix, factor, rank, noise)
 
     def _most_components(self, n_targets: int, n_classes: int) -> float:
         """A limit on the number of components that the options alone set."""
@@ -133,8 +143,10 @@ class Reducer(TransformerMixin, Estimator):
         whose own indices come nearest, and take λ as a measure of their noise.
         """
         summary, directions = self._corrected(self._served(summary)), self.components_.T
-        sizes = self._sizes(summary, Spectrum(self.eigenvalues_[: self.n_components_], directions))
         covariance = summary.total.covariance
+        if self._first_moment:
+            return covariance, self._inverse_mean(summary)[0]
+        sizes = self._sizes(summary, Spectrum(self.eigenvalues_[: self.n_components_], directions))
         return covariance, covariance @ directions * np.sqrt(np.clip(sizes, 1e-6, _MOST_TRUSTED))
 
     def _check_parameters(self) -> None:
@@ -286,25 +298,6 @@ class Reducer(TransformerMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = self._several_targets
         return tags
-
-
-class FirstMomentReducer(Reducer):
-    """A reducer that works from the mean of x given y. Subclasses write `_inverse_mean`."""
-
-    def _inverse_mean(self, summary: Summary) -> tuple[Array, int, float]:
-        """The factor C, its greatest possible rank, and the number of terms that noise fills."""
-        raise NotImplementedError
-
-    def _factor(self, summary: Summary) -> tuple[Array, Array]:
-        summary = self._corrected(self._served(summary))
-        return summary.total.covariance, self._inverse_mean(summary)[0]
-
-    def _spectrum(self, summary: Summary, whitening: Whitening) -> Spectrum:
-        factor, rank, n_terms = self._inverse_mean(summary)
-        if not rank:
-            self._require_components(0)
-        noise = largest_root(whitening.rank, n_terms, summary.inputs.n_effective)
-        return solve_factor(whitening.matrix, factor, rank, noise)
 
 
 def warn_redundant(names: Sequence[str], consequence: str) -> None:

@@ -21,7 +21,7 @@ from daskdr.core.reduction.whitening import whiten
 from daskdr.errors import InputError
 from daskdr.estimators.options import number, one_of, whole_number
 from daskdr.estimators.reduction import null_laws
-from daskdr.estimators.reduction.base import FirstMomentReducer, Reducer
+from daskdr.estimators.reduction.base import Reducer
 from daskdr.estimators.reduction.regularized import SIRQZ, RegularizedSIR
 from daskdr.estimators.reduction.sliced import BOOTSTRAP_GROUPS, MAX_RESAMPLES
 from daskdr.estimators.reduction.sparse_ridge import SparseRidgeSIR
@@ -139,7 +139,7 @@ def _applicable(reducer: Reducer, theory: str | None, method: str | None) -> str
         "permutation": plain,
         "ladle": True,
         "bootstrap": True,
-        "bic": plain and isinstance(reducer, FirstMomentReducer),
+        "bic": plain and reducer._first_moment,
     }
     usable = [name for name in applies if applies[name]]
     if method is None or one_of("method", method, applies) in usable:

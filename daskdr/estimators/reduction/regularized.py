@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,11 +18,11 @@ from daskdr.core.reduction.regularized import (
     qz_subsets,
     shrunken_solution,
 )
-from daskdr.core.reduction.spectrum import Spectrum
+from daskdr.core.reduction.spectrum import Spectrum, largest_root, unit_variance
 from daskdr.core.reduction.whitening import Whitening
 from daskdr.errors import InputError
-from daskdr.estimators.options import one_of, whole_number
-from daskdr.estimators.reduction.scaled import ScaledReducer, candidates_of, in_columns
+from daskdr.estimators.options import number, one_of, whole_number
+from daskdr.estimators.reduction.sliced import SliceMeansReducer
 from daskdr.passes.moments import principal_summary
 from daskdr.passes.opening import as_seed
 from daskdr.passes.rows import Rows
@@ -37,7 +38,67 @@ _RSIR_RESAMPLES = 50
 _MOST_TUNED = 300
 
 
-class RegularizedSIR(ScaledReducer):
+@dataclass(frozen=True)
+class ScaledColumns:
+    """The `kept` columns of a summary times their `scale`, on which a penalty depends."""
+
+    summary: Summary
+    kept: Array
+    scale: Array
+    axes: Axes
+
+    @staticmethod
+    def of(summary: Summary, kept: Array, scale: Array) -> ScaledColumns:
+        """Find their principal axes."""
+        covariance = summary.total.columns(kept).covariance
+        covariance *= scale
+        covariance *= scale[:, None]
+        return ScaledColumns(summary, kept, scale, Axes.of(covariance, summary.n_samples))
+
+    def factor(self, whole: Array) -> Array:
+        """A factor C of all the columns, as one of these."""
+        return np.asarray(whole[self.kept] * self.scale[:, None])
+
+    def unscaled(self, directions: Array) -> Array:
+        """Directions among these columns, as ones among all in their own units."""
+        whole = np.zeros((self.summary.n_features, directions.shape[1]))
+        whole[self.kept] = directions * self.scale[:, None]
+        return whole
+
+    def in_columns(self, spectrum: Spectrum) -> Spectrum:
+        """A solution among these columns, as one whose indices have variance one."""
+        directions = self.unscaled(spectrum.directions)
+        return replace(
+            spectrum, directions=unit_variance(directions, self.summary.total.covariance)
+        )
+
+    def solve(
+        self, inverse_mean: tuple[Array, int, float], weights: Array | None = None
+    ) -> Spectrum:
+        """SIR with these weights on the axes; by default, with no penalty."""
+        (factor, rank, n_terms), axes = inverse_mean, self.axes
+        weights = 1 / axes.variances if weights is None else weights
+        spectrum = shrunken_solution(axes, weights, axes.vectors.T @ self.factor(factor), rank)
+        n_rows = self.summary.inputs.n_effective
+        noise = largest_root((weights * axes.variances).sum(), n_terms, n_rows)
+        return self.in_columns(spectrum.above(noise))
+
+
+def column_scale(summary: Summary, kept: Array, standardize: bool) -> Array:
+    """What the `kept` columns are multiplied by."""
+    return np.asarray(summary.total.covariance.diagonal()[kept] ** (-0.5 if standardize else 0))
+
+
+def candidates_of(name: str, value: Any, automatic: str | None) -> Array | None:
+    """A number or a list of numbers as an array, or None for the word that leaves them to us."""
+    if value is automatic or (isinstance(value, str) and value == automatic):
+        return None
+    listed = isinstance(value, list | tuple | range | np.ndarray) and np.size(value) > 0
+    values = np.ravel(value).tolist() if listed else [value]
+    return np.array([number(f"{name} (unless {automatic!r})", each, 0) for each in values])
+
+
+class RegularizedSIR(SliceMeansReducer):
     """SIR with a Gaussian prior on the directions (Bernard-Michel, Gardes & Girard 2009).
 
     It reads X once, tuning included. Past 300 columns, tuning reads X again, as its 300 leading
@@ -67,6 +128,8 @@ class RegularizedSIR(ScaledReducer):
     p_values_ : ndarray of shape (n_features,)
         After tuning "rsir": a bootstrap test that each column's coefficients are zero.
     """
+
+    _penalized = True
 
     def __init__(
         self,
@@ -114,32 +177,36 @@ class RegularizedSIR(ScaledReducer):
         variances = axes.variances * (n / (n - 1) if self.penalty == "rsir" else 1)
         return axis_weights(self.penalty, variances, strength)
 
+    def _scale(self, summary: Summary, kept: Array) -> Array:
+        return column_scale(summary, kept, self.standardize)
+
+    def _columns(self, summary: Summary, kept: Array) -> ScaledColumns:
+        columns = ScaledColumns.of(summary, kept, self._scale(summary, kept))
+        return replace(columns, axes=columns.axes.leading(self.n_principal))
+
+    def _solve(self, columns: ScaledColumns) -> Spectrum:
+        weights = self._weights(columns.axes, self.strength_, columns.summary)
+        return columns.solve(self._inverse_mean(columns.summary), weights)
+
     def _spectrum(self, summary: Summary, whitening: Whitening) -> Spectrum:
-        axes, scale = self._axes(summary, whitening)
-        axes = axes.leading(self.n_principal)
-        weights = self._weights(axes, self.strength_, summary)
-        return self._shrunken(summary, whitening, axes, scale, weights)
+        return self._solve(self._columns(summary, whitening.kept))
 
     def _learn(self, summary: Summary, whitening: Whitening, rows: Rows | None) -> Spectrum:
         self._count_slices(summary)
         for stale in ("cv_results_", "p_values_"):
             self.__dict__.pop(stale, None)
-        axes, scale = self._axes(summary, whitening)
-        axes = axes.leading(self.n_principal)
-        candidates = self._candidates(axes.variances)
+        columns = self._columns(summary, whitening.kept)
+        candidates = self._candidates(columns.axes.variances)
         self.strength_ = float(candidates[-1])
         if self._n_groups():
-            leading = axes.leading(_MOST_TUNED).vectors
-            basis = np.zeros((summary.n_features, leading.shape[1]))
-            basis[whitening.kept] = leading * scale[:, None]
+            basis = columns.unscaled(columns.axes.leading(_MOST_TUNED).vectors)
             tune = partial(self._bootstrap, basis) if self.penalty == "rsir" else self._validate
             scores = tune(
                 principal_summary(summary, rows, basis, self._cuts(), self._n_groups()), candidates
             )
             self.cv_results_ = {"strength": candidates, "score": scores}
             self.strength_ = float(candidates[_best(scores)])
-        weights = self._weights(axes, self.strength_, summary)
-        return self._shrunken(summary, whitening, axes, scale, weights)
+        return self._solve(columns)
 
     def _wanted(self) -> int:
         return 1 if self.n_components == "auto" else int(self.n_components)
@@ -208,7 +275,7 @@ def _best(scores: Array) -> int:
     return int(np.argmax(scores >= scores.max() - 1e-9 * abs(scores.max())))
 
 
-class SIRQZ(ScaledReducer):
+class SIRQZ(SliceMeansReducer):
     """SIR-QZ (Coudret, Liquet & Saracco 2014): a minute ridge, pooled over slicings. One read.
 
     With no more rows than columns it interpolates: the index is constant within each training
@@ -228,6 +295,8 @@ class SIRQZ(ScaledReducer):
         1e-6 if the covariance has an eigenvalue below that, else 0.
     """
 
+    _penalized = True
+
     def __init__(
         self,
         *,
@@ -244,18 +313,22 @@ class SIRQZ(ScaledReducer):
         self.random_state = random_state
 
     def _spectrum(self, summary: Summary, whitening: Whitening) -> Spectrum:
-        axes, scale = self._axes(summary, whitening)
-        count = self._count(self._shrunken(summary, whitening, axes, scale, 1 / axes.variances))
-        factors = [factor[whitening.kept] * scale[:, None] for factor in self._factors(summary)]
-        values, directions, ridge = qz_solution(axes, factors, count, summary.inputs.n_effective)
+        scale = column_scale(summary, whitening.kept, self.standardize)
+        columns, n = ScaledColumns.of(summary, whitening.kept, scale), summary.inputs.n_effective
+        count = self._count(columns.solve(self._inverse_mean(summary)))
+        factors = [columns.factor(whole) for whole in self._factors(summary)]
+        _, directions, ridge = qz_solution(columns.axes, factors, count)
         self.ridge_ = float(ridge)
-        spectrum = Spectrum(values, directions[:, directions.any(axis=0)])
-        return in_columns(spectrum, summary, whitening, scale)
+        # The published eigenvalues have the divisor n − 1. The directions must not: repeated rows
+        # count for more than weighted ones, and would meet the ridge differently.
+        inflated = Axes(columns.axes.variances * n / (n - 1), columns.axes.vectors)
+        values = qz_solution(inflated, factors, count)[0]
+        return columns.in_columns(Spectrum(values, directions[:, directions.any(axis=0)]))
 
     def _subset_solver(self, summary: Summary) -> Callable[[Array], Array]:
         """For CSS: a function from (m, size) subsets to their (m, K, size) directions."""
         summary, whitening = self._whitened(self._served(summary))
         scale = np.zeros(summary.n_features)
-        scale[whitening.kept] = self._scale(summary, whitening.kept)
+        scale[whitening.kept] = column_scale(summary, whitening.kept, self.standardize)
         problem = summary.total.covariance, self._factors(summary), scale
-        return partial(qz_subsets, *problem, self.n_components_, summary.inputs.n_effective)
+        return partial(qz_subsets, *problem, self.n_components_)

@@ -14,17 +14,26 @@ from daskdr.core.reduction.whitening import Whitening
 from daskdr.errors import InputError
 from daskdr.estimators.options import number, one_of, parameter_name
 from daskdr.estimators.reduction.base import Reducer
-from daskdr.estimators.reduction.sliced import SlicedReducer
+from daskdr.estimators.reduction.sliced import (
+    rank_of_means,
+    slice_counts,
+    slice_cuts,
+    slice_weights,
+)
 from daskdr.passes import statistics
-from daskdr.passes.statistics import IDENTITY, Bases, Hessians, Needs
+from daskdr.passes.rows import Rows
+from daskdr.passes.statistics import IDENTITY, Bases, Cut, Hessians, Needs
 from daskdr.passes.summary import Summary
 
 # Squares have longer tails than the normal law that `largest_root` assumes.
 _MARGIN = 1.15
 
 
-class SliceCovariancesReducer(SlicedReducer):
-    """A reducer that works from the covariance of each slice."""
+class SliceCovariancesReducer(Reducer):
+    """A reducer that cuts the response into slices, and works from their covariances."""
+
+    _several_targets = True
+    _first_moment = False
 
     def __init__(
         self,
@@ -48,11 +57,25 @@ class SliceCovariancesReducer(SlicedReducer):
         """The matrix's formula, applied to the noise of SIR and of SAVE and to SIR's trace."""
         raise NotImplementedError
 
+    def _cuts(self) -> tuple[Cut, ...]:
+        return slice_cuts(self.n_slices, self.multivariate)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        self._cuts()
+        number("alpha", getattr(self, "alpha", 1), 0, 1)
+
+    def _most_components(self, n_targets: int, n_classes: int) -> float:
+        if getattr(self, "alpha", 1):
+            return np.inf
+        return rank_of_means(self.n_slices, self.multivariate, n_targets, n_classes)
+
     def _needs(self, n_features: int) -> Needs:
         return Needs(statistics.Slices(self._cuts(), covariances=True))
 
-    def _count_slices(self, summary: Summary) -> list[Array]:
-        weights, n, p = super()._count_slices(summary), summary.n_samples, summary.n_features
+    def _learn(self, summary: Summary, whitening: Whitening, rows: Rows | None) -> Spectrum:
+        weights = slice_weights(self, summary, self._cuts())
+        self.n_slices_, n, p = slice_counts(weights), summary.n_samples, summary.n_features
         for each in weights:
             counted = np.isclose(summary.inputs.n_effective, n)
             least = round(n * each.min() / each.sum()) if counted else n
@@ -65,7 +88,7 @@ class SliceCovariancesReducer(SlicedReducer):
                     f"{size}. Lower {parameter_name('n_slices')}, or use a first-moment method "
                     "such as SIR."
                 )
-        return weights
+        return self._spectrum(summary, whitening)
 
     def _slices(self, summary: Summary, whitening: Whitening) -> list[Slices]:
         slicings = summary.slicings(self._cuts(), covariances=True)
@@ -112,8 +135,16 @@ class DirectionalRegression(SliceCovariancesReducer):
         return 2 * (second + signal * first)
 
 
-class BlendedReducer(SliceCovariancesReducer):
-    """A reducer that gives second moments the weight `alpha`."""
+class SIRAlpha(SliceCovariancesReducer):
+    """SIR-α (Li 1991): (1 − α) times the square of SIR's matrix, plus α times SIR-II's.
+
+    Parameters
+    ----------
+    alpha : float, default 0.5
+        0 gives the directions of SIR, 0.5 those of SAVE, and 1 is SIR-II.
+    n_components, n_slices, multivariate, errors, random_state
+        As in `SIR`, whose attributes it has.
+    """
 
     def __init__(
         self,
@@ -125,33 +156,12 @@ class BlendedReducer(SliceCovariancesReducer):
         errors: Mapping[str, str] | None = None,
         random_state: Any = 0,
     ) -> None:
-        super().__init__(
-            n_components=n_components,
-            n_slices=n_slices,
-            multivariate=multivariate,
-            errors=errors,
-            random_state=random_state,
-        )
+        self.n_components = n_components
+        self.n_slices = n_slices
         self.alpha = alpha
-
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        number("alpha", self.alpha, 0, 1)
-
-    def _most_components(self, n_targets: int, n_classes: int) -> float:
-        return np.inf if self.alpha else self._rank_of_means(n_targets, n_classes)
-
-
-class SIRAlpha(BlendedReducer):
-    """SIR-α (Li 1991): (1 − α) times the square of SIR's matrix, plus α times SIR-II's.
-
-    Parameters
-    ----------
-    alpha : float, default 0.5
-        0 gives the directions of SIR, 0.5 those of SAVE, and 1 is SIR-II.
-    n_components, n_slices, multivariate, errors, random_state
-        As in `SIR`, whose attributes it has.
-    """
+        self.multivariate = multivariate
+        self.errors = errors
+        self.random_state = random_state
 
     def _matrix(self, slices: Slices) -> Array:
         return slices.sir_alpha(self.alpha)
@@ -160,7 +170,7 @@ class SIRAlpha(BlendedReducer):
         return (1 - self.alpha) * first**2 + self.alpha * second
 
 
-class SIRSAVE(BlendedReducer):
+class SIRSAVE(SliceCovariancesReducer):
     """The hybrid of Zhu, Ohtaki & Li (2007): (1 − α) times SIR's matrix, plus α times SAVE's.
 
     Parameters
@@ -169,6 +179,23 @@ class SIRSAVE(BlendedReducer):
     n_components, n_slices, multivariate, errors, random_state
         As in `SIR`, whose attributes it has.
     """
+
+    def __init__(
+        self,
+        *,
+        n_components: int | str = 1,
+        n_slices: int | Sequence[int] = 10,
+        alpha: float = 0.5,
+        multivariate: str = "pooled",
+        errors: Mapping[str, str] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.n_slices = n_slices
+        self.alpha = alpha
+        self.multivariate = multivariate
+        self.errors = errors
+        self.random_state = random_state
 
     def _matrix(self, slices: Slices) -> Array:
         return slices.hybrid(self.alpha)
@@ -192,6 +219,7 @@ class PHD(Reducer):
     """
 
     _categorical = False
+    _first_moment = False
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ from daskdr.core.reduction.matrices import basis_factor, kernel_factor, signed_p
 from daskdr.core.reduction.spectrum import Spectrum, largest_root, solve_matrix, unit_variance
 from daskdr.core.reduction.whitening import Whitening
 from daskdr.estimators.options import number, one_of, whole_number
-from daskdr.estimators.reduction.base import FirstMomentReducer
+from daskdr.estimators.reduction.base import Reducer
 from daskdr.passes.rows import Rows
 from daskdr.passes.statistics import Bases, Needs, Neighbours, Slices
 from daskdr.passes.summary import Summary
@@ -22,7 +22,7 @@ MAX_TERMS = 500
 MAX_BINS = 4096
 
 
-class SeriesIR(FirstMomentReducer):
+class SeriesIR(Reducer):
     """Inverse regression on a few functions of y, from one read.
 
     The cosine and Legendre forms are our reconstruction of Wang & Yin (2011), not a copy of
@@ -145,7 +145,7 @@ class PFC(SeriesIR):
         return spectrum
 
 
-class KernelIR(FirstMomentReducer):
+class KernelIR(Reducer):
     """Kernel inverse regression (Zhu & Fang 1996) over the rank of y, from one read.
 
     Parameters
@@ -209,7 +209,7 @@ class KernelIR(FirstMomentReducer):
         return self._spectrum(summary, whitening)
 
 
-class NearestNeighborIR(FirstMomentReducer):
+class NearestNeighborIR(Reducer):
     """Nearest-neighbour inverse regression (Hsing 1999): each row against the next in y.
 
     It has nothing to tune, but is noisier than the other first-moment methods. X is read twice:

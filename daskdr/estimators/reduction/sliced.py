@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import clone
@@ -16,7 +16,7 @@ from daskdr.core.reduction.spectrum import Spectrum, solve_factor
 from daskdr.core.reduction.whitening import Whitening
 from daskdr.errors import InputError
 from daskdr.estimators.options import instance_of, one_of, whole_number
-from daskdr.estimators.reduction.base import FirstMomentReducer, Reducer
+from daskdr.estimators.reduction.base import Reducer
 from daskdr.passes.opening import as_seed
 from daskdr.passes.rows import Rows
 from daskdr.passes.statistics import Cut, Needs, Slices, Tables
@@ -41,13 +41,40 @@ def slice_cuts(n_slices: Any, multivariate: Any) -> tuple[Cut, ...]:
     return tuple((multivariate, count) for count in counts)
 
 
-class SlicedReducer(Reducer):
-    """A reducer that cuts the response into slices of equal weight."""
+def rank_of_means(n_slices: Any, multivariate: str, n_targets: int, n_classes: int) -> float:
+    """The most directions that the means of these slices can span."""
+    if n_classes:
+        return n_classes - 1
+    if n_targets > 1 and multivariate == "complete":
+        return np.inf
+    return n_targets * sum(int(count) - 1 for count in np.ravel(n_slices))
+
+
+def slice_weights(reducer: Reducer, summary: Summary, cuts: Sequence[Cut]) -> list[Array]:
+    """The weights of each slicing's non-empty slices. A single slice is refused."""
+    weights = [slices.weight for slices in summary.slicings(cuts)]
+    if max(map(len, weights)) < 2:
+        reducer._require_components(0)
+    return weights
+
+
+def slice_counts(weights: list[Array]) -> int | list[int]:
+    """The value of `n_slices_`."""
+    return len(weights[0]) if len(weights) == 1 else [len(each) for each in weights]
+
+
+class SliceMeansReducer(Reducer):
+    """A reducer that cuts the response into slices of equal weight, and works from their means."""
 
     _several_targets = True
+    _penalized: ClassVar[bool] = False
+    """Whether a penalty stands in for the covariance's inverse. There is then `standardize`."""
 
     n_slices: int | Sequence[int]
     multivariate = "pooled"
+
+    def _takes_wide_data(self) -> bool:
+        return self._penalized
 
     def _cuts(self) -> tuple[Cut, ...]:
         return slice_cuts(self.n_slices, self.multivariate)
@@ -55,6 +82,7 @@ class SlicedReducer(Reducer):
     def _check_parameters(self) -> None:
         super()._check_parameters()
         self._cuts()
+        one_of("standardize", getattr(self, "standardize", False), (False, True))
 
     def _needs(self, n_features: int) -> Needs:
         return Needs(Slices(self._cuts()))
@@ -63,30 +91,11 @@ class SlicedReducer(Reducer):
         self._count_slices(summary)
         return super()._learn(summary, whitening, rows)
 
-    def _rank_of_means(self, n_targets: int, n_classes: int) -> float:
-        if n_classes:
-            return n_classes - 1
-        if n_targets > 1 and self.multivariate == "complete":
-            return np.inf
-        return n_targets * sum(int(count) - 1 for count in np.ravel(self.n_slices))
-
-    def _count_slices(self, summary: Summary) -> list[Array]:
-        """Set `n_slices_`, and return the weights of each slicing's non-empty slices."""
-        cells = summary.cells(self._cuts())
-        weights = [np.bincount(labels, summary.tables[name].weight) for name, labels in cells]
-        weights = [each[each > 0] for each in weights]
-        counts = [len(each) for each in weights]
-        if max(counts) < 2:
-            self._require_components(0)
-        self.n_slices_ = counts[0] if len(counts) == 1 else counts
-        return weights
-
-
-class SliceMeansReducer(SlicedReducer, FirstMomentReducer):
-    """A reducer that works from the mean of each slice."""
+    def _count_slices(self, summary: Summary) -> None:
+        self.n_slices_ = slice_counts(slice_weights(self, summary, self._cuts()))
 
     def _most_components(self, n_targets: int, n_classes: int) -> float:
-        return self._rank_of_means(n_targets, n_classes)
+        return rank_of_means(self.n_slices, self.multivariate, n_targets, n_classes)
 
     def _factors(self, summary: Summary) -> list[Array]:
         """The factor C of each slicing."""

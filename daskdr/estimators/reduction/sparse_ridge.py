@@ -1,4 +1,4 @@
-"""Sparse ridge SIR."""
+"""Sparse ridge SIR, and the Lasso path by which it removes columns."""
 
 from __future__ import annotations
 
@@ -8,18 +8,24 @@ from typing import Any
 import numpy as np
 
 from daskdr.core.arrays import Array
-from daskdr.core.reduction.regularized import Axes
-from daskdr.core.reduction.sparse_ridge import residual_criterion, ridge_stage, shrinkage_problem
+from daskdr.core.reduction.regularized import (
+    Axes,
+    residual_criterion,
+    ridge_stage,
+    shrinkage_problem,
+)
 from daskdr.core.reduction.spectrum import Spectrum
 from daskdr.core.reduction.whitening import Whitening
-from daskdr.errors import InputError
+from daskdr.errors import InputError, ignoring_warnings
 from daskdr.estimators.options import one_of, whole_number
-from daskdr.estimators.reduction.paths import lasso_path
-from daskdr.estimators.reduction.scaled import ScaledReducer, candidates_of, in_columns
+from daskdr.estimators.reduction.regularized import ScaledColumns, candidates_of, column_scale
+from daskdr.estimators.reduction.sliced import SliceMeansReducer
 from daskdr.passes.summary import Summary
 
+_MOST_KNOTS = 1000
 
-class SparseRidgeSIR(ScaledReducer):
+
+class SparseRidgeSIR(SliceMeansReducer):
     """SR-SIR (Li & Yin 2008): ridge directions, then a Lasso that removes columns. One read.
 
     Its ridge problem has no minimiser, so the result depends on `max_iter` and on the order of
@@ -48,6 +54,8 @@ class SparseRidgeSIR(ScaledReducer):
     cv_results_ : dict
         "strength", "gcv" and "n_iter" of each ridge; "l1_bound" and "ric" of each bound.
     """
+
+    _penalized = True
 
     def __init__(
         self,
@@ -82,18 +90,18 @@ class SparseRidgeSIR(ScaledReducer):
         whole_number("max_iter", self.max_iter, 1, 100_000)
 
     def _spectrum(self, summary: Summary, whitening: Whitening) -> Spectrum:
-        axes, scale = self._axes(summary, whitening)
-        plain = self._shrunken(summary, whitening, axes, scale, 1 / axes.variances)
+        scale = column_scale(summary, whitening.kept, self.standardize)
+        columns = ScaledColumns.of(summary, whitening.kept, scale)
+        inverse_mean = self._inverse_mean(summary)
+        plain = columns.solve(inverse_mean)
         self._require_components(plain.directions.shape[1])
-        n, whole = summary.inputs.n_effective, self._inverse_mean(summary)[0]
-        axes = Axes(axes.variances * n / (n - 1), axes.vectors)
-        factor = whole[whitening.kept] * scale[:, None]
+        n, whole = summary.inputs.n_effective, inverse_mean[0]
+        axes = Axes(columns.axes.variances * n / (n - 1), columns.axes.vectors)
+        factor = columns.factor(whole)
         directions = self._ridge(axes, factor, self._count(plain))
         if self.sparse:
             directions = self._shrinkage(axes, factor, directions)[:, None] * directions
-        directions = in_columns(
-            Spectrum(np.zeros(0), directions), summary, whitening, scale
-        ).directions
+        directions = columns.in_columns(Spectrum(np.zeros(0), directions)).directions
         between = ((whole.T @ directions) ** 2).sum(axis=0)
         order = np.argsort(-between)[: np.count_nonzero(between)]
         return Spectrum(between[order], directions[:, order])
@@ -125,3 +133,18 @@ class SparseRidgeSIR(ScaledReducer):
         self.l1_bound_ = float(bounds[best])
         self.cv_results_ |= {"l1_bound": bounds, "ric": scores}
         return np.asarray(path[best])
+
+
+def lasso_path(gram: Array, cross: Array) -> Array:
+    """(knots, p): the minimisers of αᵀGα − 2αᵀc + τ‖α‖₁, from α = 0 as τ falls."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import lars_path_gram
+
+    # The solver's tolerances are absolute, and it warns when a singular G ends the path.
+    unit = max(abs(cross).max(), 1e-300) * 1e-6
+    with ignoring_warnings(ConvergenceWarning):
+        *_, path = lars_path_gram(
+            cross / unit, gram / unit, n_samples=1, max_iter=_MOST_KNOTS, method="lasso"
+        )
+    # A coefficient that leaves the path is left as rounding.
+    return np.where(abs(path) > 1e-12 * abs(path).max(axis=0), path, 0).T

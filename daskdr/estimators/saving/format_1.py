@@ -133,6 +133,8 @@ def _estimator(kind: str, state: State) -> Group:
     group.update({new: state[old] for old, new in _PRIVATE.items() if old in state})
     if kind.startswith("curves_"):
         del given["start"]
+    if kind == "css" and given["subset_size"] == 10:  # It gave way if there were too few columns.
+        given["subset_size"] = "auto"
     if "inputs" not in group:
         return group
     if "_curve" in state:

@@ -56,6 +56,8 @@ class RefinedIndices(Reducer):
         As in `IndexRegressionCV`.
     """
 
+    _first_moment = False
+
     n_components: Any
 
     def __init__(

@@ -25,12 +25,24 @@ class Selector(TransformerMixin, Estimator):
     _categorical: ClassVar[bool | None] = None
     reducer: Any
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Choose columns. This takes the reducer's reads, or none if X is a `Summary`."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Choose columns. This takes the reducer's reads, or none if X is a `Summary`.
+
+        Parameters
+        ----------
+        X, y, sample_weight : Catalog, or NumPy, pandas, Dask or xarray object
+            The columns, the target and optional weights. X may be a `Summary`, alone.
+        groups : same types, optional
+            Labels of rows that the reducer's folds and resamples must keep together.
+
+        Returns
+        -------
+        self
+        """
         if not isinstance(X, Summary):
-            return super().fit(X, y, sample_weight)
+            return self._fit(X, y, sample_weight, groups)
         self._check_parameters()
-        return self._finish(X, self._new_reducer().fit(X))
+        return self._finish(X, self._new_reducer().fit(X, y, sample_weight, groups=groups))
 
     def get_support(self, indices: bool = False) -> Array:
         """Which columns were chosen: a mask, or their positions."""
@@ -39,6 +51,7 @@ class Selector(TransformerMixin, Estimator):
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the chosen columns."""
+        check_is_fitted(self)
         names = self._inputs.names if input_features is None else input_features
         return np.array(names, object)[self.get_support()]
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 MAX_SUBMODELS = 10_000_000
 
-_DEFAULT_SIZE = 10
+_USUAL_SIZE = 10
 _BATCH = 6400
 
 
@@ -40,7 +40,7 @@ class CSS(Selector):
         Fits the full model and each submodel. The default is ``SIR()``, or inside an index model
         that model's reducer.
     subset_size
-        Columns per submodel. With ten columns or fewer, the default becomes half of them.
+        Columns per submodel. ``"auto"`` is 10, or half of the columns if there are no more.
     n_submodels
         How many subsets to draw. If there are no more than this, each is tried once.
     keep_fraction
@@ -70,7 +70,7 @@ class CSS(Selector):
         self,
         *,
         reducer: Any = None,
-        subset_size: int = _DEFAULT_SIZE,
+        subset_size: int | str = "auto",
         n_submodels: int = 50_000,
         keep_fraction: float = 0.05,
         min_score: float | None = None,
@@ -96,7 +96,8 @@ class CSS(Selector):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        whole_number("subset_size", self.subset_size, 1)
+        if self.subset_size != "auto":
+            whole_number("subset_size", self.subset_size, 1)
         whole_number("n_submodels", self.n_submodels, 1, MAX_SUBMODELS)
         number("keep_fraction", self.keep_fraction, 0, 1, closed=False)
         if self.min_score is not None:
@@ -136,8 +137,9 @@ class CSS(Selector):
             subsets = _explicit_subsets(self.submodels, names)
             whole_number("The size of the submodels", subsets.shape[1], n_components)
             return subsets
-        size = self.subset_size
-        if size == _DEFAULT_SIZE and p <= size:
+        automatic = self.subset_size == "auto"
+        size = _USUAL_SIZE if automatic else int(self.subset_size)
+        if automatic and p <= size:
             size = max(p // 2, min(2, p - 1), n_components)
         elif not n_components <= size < p:
             raise InputError(

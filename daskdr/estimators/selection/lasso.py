@@ -9,7 +9,7 @@ import numpy as np
 from daskdr.core.arrays import Array
 from daskdr.core.reduction.spectrum import solve_factor
 from daskdr.core.reduction.whitening import LEAST_VARIANCE, unit_scale, whiten
-from daskdr.estimators.reduction.paths import lasso_path
+from daskdr.estimators.reduction.sparse_ridge import lasso_path
 from daskdr.estimators.selection.base import Selector
 from daskdr.passes.summary import Summary
 

@@ -30,7 +30,9 @@ def assert_same_fit(found, expected, tolerance=1e-9):
 
 
 SHRUNKEN = [
-    each for each in DEFAULTS if isinstance(each, daskdr.RegularizedSIR | daskdr.SparseRidgeSIR)
+    each
+    for each in DEFAULTS
+    if isinstance(each, daskdr.RegularizedSIR | daskdr.SparseRidgeSIR | daskdr.SIRQZ)
 ]
 test_scikit_learn_checks = scikit_learn_checks(
     *SHRUNKEN,
