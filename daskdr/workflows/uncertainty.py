@@ -6,7 +6,7 @@ from sklearn.base import clone
 from daskdr.core.arrays import Array
 from daskdr.estimators.index_model import IndexPredictor
 from daskdr.estimators.reduction.base import Reducer
-from daskdr.estimators.reduction.study import Study
+from daskdr.estimators.reduction.summary_fit import SummaryFit
 from daskdr.passes.rows import Rows
 from daskdr.passes.statistics import Needs
 from daskdr.workflows.notes import supporting_fit
@@ -39,7 +39,7 @@ def coefficient_errors(model: IndexPredictor, rows: Rows) -> Array | None:
 def _bootstrap(fitted: Reducer, rows: Rows) -> Array:
     count = fitted.n_components_
     reducer = clone(fitted).set_params(n_components=count)
-    study = Study.of(reducer, rows, Needs(n_groups=_GROUPS), corrected=True)
-    found = np.array([s.directions[:, :count].T for _, s in study.replicates(_RESAMPLES, count)])
-    agreement = (found * (fitted.components_ @ study.covariance)).sum(axis=-1, keepdims=True)
+    fit = SummaryFit.of(reducer, rows, Needs(n_groups=_GROUPS), corrected=True)
+    found = np.array([s.directions[:, :count].T for _, s in fit.replicates(_RESAMPLES, count)])
+    agreement = (found * (fitted.components_ @ fit.covariance)).sum(axis=-1, keepdims=True)
     return np.asarray((found * np.copysign(1, agreement)).std(axis=0, ddof=1))

@@ -11,8 +11,8 @@ from daskdr.core.reduction.inference import Law, outer_rows, save_statistic
 from daskdr.core.reduction.whitening import whiten
 from daskdr.errors import InputError
 from daskdr.estimators.options import one_of, whole_number
-from daskdr.estimators.reduction.study import Study, null_theory, open_data
 from daskdr.estimators.reduction.summarizing import reducer_of
+from daskdr.estimators.reduction.summary_fit import SummaryFit, null_theory, open_data
 from daskdr.passes.statistics import KeptRows, Needs
 from daskdr.passes.summary import Summary, positions_among
 
@@ -74,49 +74,49 @@ def coordinate_test(
     if columns is not None:
         sets = [positions_among(data.names, columns)]
     needs = Needs(KeptRows(whole_number("max_rows", max_rows, 100) * (method == "general")))
-    study = Study.of(reducer, data, needs, corrected=False)
+    fit = SummaryFit.of(reducer, data, needs, corrected=False)
 
-    results = [_test(study, _null_space(study, tested), method) for tested in sets]
+    results = [_test(fit, _null_space(fit, tested), method) for tested in sets]
     table = np.array([(statistic, law.df, law.tail(statistic)) for statistic, law in results])
     result = xr.Dataset(
         {name: ("feature", table[:, j]) for j, name in enumerate(["statistic", "df", "p_value"])},
         {"feature": [", ".join(data.names[j] for j in tested) for tested in sets]},
-        {"method": method, "n_samples": study.summary.n_samples},
+        {"method": method, "n_samples": fit.summary.n_samples},
     )
     return result if columns is None else result.isel(feature=0)
 
 
-def _null_space(study: Study, tested: list[int]) -> Array:
+def _null_space(fit: SummaryFit, tested: list[int]) -> Array:
     """An orthonormal basis of the whitened directions that the other columns cannot reach."""
-    if study.whitening.rank == study.summary.n_features:
-        return np.linalg.qr(study.whitening.matrix[tested].T)[0]
-    others = np.setdiff1d(study.whitening.kept, tested)
-    redundant = np.setdiff1d(np.arange(study.summary.n_features), [*others, *tested])
+    if fit.whitening.rank == fit.summary.n_features:
+        return np.linalg.qr(fit.whitening.matrix[tested].T)[0]
+    others = np.setdiff1d(fit.whitening.kept, tested)
+    redundant = np.setdiff1d(np.arange(fit.summary.n_features), [*others, *tested])
     others = np.append(others, redundant)
-    whitening = whiten(study.covariance[np.ix_(others, others)], study.summary.total.mean[others])
-    reached = study.whitening.matrix.T @ study.covariance[:, others] @ whitening.matrix
+    whitening = whiten(fit.covariance[np.ix_(others, others)], fit.summary.total.mean[others])
+    reached = fit.whitening.matrix.T @ fit.covariance[:, others] @ whitening.matrix
     return np.linalg.qr(reached, mode="complete")[0][:, whitening.rank :]
 
 
-def _test(study: Study, null: Array, method: str) -> tuple[float, Law]:
+def _test(fit: SummaryFit, null: Array, method: str) -> tuple[float, Law]:
     q = null.shape[1]
     if q == 0:
         return 0.0, Law.chi2(0)
     if method == "chi2":
-        slices = study.slices()
+        slices = fit.slices()
         df = (len(slices.shares) - 1) * q * (q + 1) / 2
-        return study.n * save_statistic(slices, null), Law.chi2(df)
-    factor, terms = study.response_terms()
-    count = study.reducer.n_components_ if method == "conditional" else factor.shape[1]
+        return fit.n * save_statistic(slices, null), Law.chi2(df)
+    factor, terms = fit.response_terms()
+    count = fit.reducer.n_components_ if method == "conditional" else factor.shape[1]
     full, without = (
         np.linalg.eigvalsh(each.T @ each)[::-1][:count]
         for each in (factor, factor - null @ (null.T @ factor))
     )
-    statistic = study.n * max((full - without).sum(), 0)
+    statistic = fit.n * max((full - without).sum(), 0)
     if method != "general":
         return statistic, Law.of(np.diag(1 - full), q)
-    z = study.whitened_sample
-    residuals, tested = terms(study.sample_y) - z @ factor, z @ null
+    z = fit.whitened_sample
+    residuals, tested = terms(fit.sample_y) - z @ factor, z @ null
     return statistic, Law.of(
-        study.covariance_of(lambda rows: outer_rows(residuals[rows], tested[rows]))
+        fit.covariance_of(lambda rows: outer_rows(residuals[rows], tested[rows]))
     )

@@ -25,8 +25,8 @@ from daskdr.estimators.reduction.base import Reducer
 from daskdr.estimators.reduction.regularized import SIRQZ, RegularizedSIR
 from daskdr.estimators.reduction.sliced import BOOTSTRAP_GROUPS, MAX_RESAMPLES
 from daskdr.estimators.reduction.sparse_ridge import SparseRidgeSIR
-from daskdr.estimators.reduction.study import Study, null_theory, open_data
 from daskdr.estimators.reduction.summarizing import reducer_of
+from daskdr.estimators.reduction.summary_fit import SummaryFit, null_theory, open_data
 from daskdr.passes.rows import Rows
 from daskdr.passes.statistics import KeptRows, Needs, Slices
 from daskdr.passes.summary import Summary
@@ -104,22 +104,22 @@ def dimension_test(
     # Independent errors of measurement do not change the number of indices, so none is corrected.
     needs = _needs(method, theory, max_rows)
     if n_slices is not None:
-        study, result = _choose_slices(reducer, data, needs, n_slices, most, n_resamples)
+        fit, result = _choose_slices(reducer, data, needs, n_slices, most, n_resamples)
     else:
-        study = Study.of(reducer, data, needs, corrected=False)
+        fit = SummaryFit.of(reducer, data, needs, corrected=False)
         if method == "bootstrap":
-            result = _bootstrap(study, most, n_resamples)
+            result = _bootstrap(fit, most, n_resamples)
         elif method in ("bic", "ladle"):
-            result = _criterion(study, method, most, n_resamples)
+            result = _criterion(fit, method, most, n_resamples)
         else:
-            columns = _test(study, method, theory, most, n_resamples)
+            columns = _test(fit, method, theory, most, n_resamples)
             result = xr.Dataset({name: ("dimension", each) for name, each in columns.items()})
             result["n_components"] = np.cumprod(columns["p_value"] <= level).sum()
     if "dimension" not in result.coords:
         result.coords["dimension"] = np.arange(result.sizes["dimension"])
-    eigenvalues = np.append(study.reducer.eigenvalues_, 0.0)
+    eigenvalues = np.append(fit.reducer.eigenvalues_, 0.0)
     result["eigenvalue"] = ("dimension", eigenvalues[result["dimension"].values])
-    return result.assign_attrs(method=method, n_samples=study.summary.n_samples)
+    return result.assign_attrs(method=method, n_samples=fit.summary.n_samples)
 
 
 def _with_ordered_directions(reducer: Reducer) -> Reducer:
@@ -157,20 +157,20 @@ def _needs(method: str, theory: str | None, max_rows: int) -> Needs:
 
 
 def _test(
-    study: Study, method: str, theory: str | None, most: float, n_resamples: int
+    fit: SummaryFit, method: str, theory: str | None, most: float, n_resamples: int
 ) -> dict[str, Array]:
-    count = int(min(study.spectrum.directions.shape[1], most + 1))
+    count = int(min(fit.spectrum.directions.shape[1], most + 1))
     if method == "permutation":
         count = min(count, _PERMUTED_DIMENSIONS) if most == np.inf else count
-        found = null_laws.permuted_statistics(study, count, n_resamples)
+        found = null_laws.permuted_statistics(fit, count, n_resamples)
         return {"statistic": found[0], "p_value": (found >= found[0] - 1e-9).mean(axis=0)}
     laws_of = {"save": null_laws.save_laws, "phd": null_laws.hessian_laws}.get(
         theory or "", null_laws.first_moment_laws
     )
-    statistics, laws = laws_of(study, count, method == "weighted")
+    statistics, laws = laws_of(fit, count, method == "weighted")
     if method == "likelihood":
-        unexplained = np.maximum(1 - study.spectrum.eigenvalues, 1e-300)
-        statistics = -study.n * tail_sums(np.log(unexplained))[:count]
+        unexplained = np.maximum(1 - fit.spectrum.eigenvalues, 1e-300)
+        statistics = -fit.n * tail_sums(np.log(unexplained))[:count]
     return {
         "statistic": statistics,
         "df": np.array([law.df for law in laws]),
@@ -178,20 +178,20 @@ def _test(
     }
 
 
-def _criterion(study: Study, method: str, most: float, n_resamples: int) -> xr.Dataset:
+def _criterion(fit: SummaryFit, method: str, most: float, n_resamples: int) -> xr.Dataset:
     import xarray as xr
 
-    sizes, p = study.reducer._sizes(study.summary, study.spectrum), study.whitening.rank
+    sizes, p = fit.reducer._sizes(fit.summary, fit.spectrum), fit.whitening.rank
     if method == "bic":
-        n_terms = study.reducer._inverse_mean(study.summary)[2]
-        scores = information_criterion(sizes, p, n_terms, study.n)[: int(min(p, most + 1))]
+        n_terms = fit.reducer._inverse_mean(fit.summary)[2]
+        scores = information_criterion(sizes, p, n_terms, fit.n)[: int(min(p, most + 1))]
         return xr.Dataset({"criterion": ("dimension", scores), "n_components": scores.argmax()})
     usual = p - 1 if p <= 10 else p / np.log(p)
-    count = int(min(usual, most, study.spectrum.directions.shape[1]))
-    whitening, wobbles = whiten(study.covariance).matrix, []
-    coordinates = study.covariance @ whitening
-    full = coordinates.T @ study.spectrum.directions[:, :count]
-    for replicate, spectrum in study.replicates(n_resamples, count):
+    count = int(min(usual, most, fit.spectrum.directions.shape[1]))
+    whitening, wobbles = whiten(fit.covariance).matrix, []
+    coordinates = fit.covariance @ whitening
+    full = coordinates.T @ fit.spectrum.directions[:, :count]
+    for replicate, spectrum in fit.replicates(n_resamples, count):
         # The symmetric root keeps each replicate's coordinates closest to the full sample's.
         values, vectors = np.linalg.eigh(whitening.T @ replicate.total.covariance @ whitening)
         root = (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
@@ -200,21 +200,21 @@ def _criterion(study: Study, method: str, most: float, n_resamples: int) -> xr.D
     return xr.Dataset({"criterion": ("dimension", scores), "n_components": scores.argmin()})
 
 
-def _bootstrap(study: Study, most: float, n_resamples: int) -> xr.Dataset:
+def _bootstrap(fit: SummaryFit, most: float, n_resamples: int) -> xr.Dataset:
     import xarray as xr
 
-    count = int(max(min(study.whitening.rank - 1, most, study.spectrum.directions.shape[1]), 1))
+    count = int(max(min(fit.whitening.rank - 1, most, fit.spectrum.directions.shape[1]), 1))
 
     def orthonormal(directions: Array, covariance: Array) -> Array:
         leading = directions[:, :count]
         whitening = whiten(leading.T @ covariance @ leading)
         return np.pad(leading @ whitening.matrix, [(0, 0), (0, count - whitening.rank)])
 
-    full, agreements = orthonormal(study.spectrum.directions, study.covariance), []
-    for replicate, spectrum in study.replicates(n_resamples, count):
+    full, agreements = orthonormal(fit.spectrum.directions, fit.covariance), []
+    for replicate, spectrum in fit.replicates(n_resamples, count):
         own = replicate.total.covariance
         directions = orthonormal(spectrum.directions, own)
-        agreements.append(projector_agreement(full, study.covariance, directions, own))
+        agreements.append(projector_agreement(full, fit.covariance, directions, own))
     scores = np.mean(agreements, axis=0)
     return xr.Dataset(
         {"criterion": ("dimension", scores), "n_components": np.cumprod(scores >= _STABLE).sum()},
@@ -229,18 +229,18 @@ def _choose_slices(
     n_slices: Sequence[int],
     most: float,
     n_resamples: int,
-) -> tuple[Study, xr.Dataset]:
+) -> tuple[SummaryFit, xr.Dataset]:
     import xarray as xr
 
     counts = list(dict.fromkeys(np.ravel(n_slices).tolist()))
     variants = [reducer_of(clone(reducer).set_params(n_slices=count)) for count in counts or [None]]
     for variant in variants:
         needs |= variant._all_needs(data.n_features)
-    summary = Study.of(variants[0], data, needs, corrected=False).summary
-    studies = [Study.of(variant, summary, needs, corrected=False) for variant in variants]
-    parts = [_bootstrap(study, most, n_resamples) for study in studies]
+    summary = SummaryFit.of(variants[0], data, needs, corrected=False).summary
+    fits = [SummaryFit.of(variant, summary, needs, corrected=False) for variant in variants]
+    parts = [_bootstrap(fit, most, n_resamples) for fit in fits]
     result = xr.concat(parts, "n_slices", join="outer").assign_coords(n_slices=counts)
     found = result["n_components"].values
     scores = result["criterion"].sel(dimension=max(found.max(), 1)).values
     best = int(np.where(found == found.max(), scores, -np.inf).argmax())
-    return studies[best], result.assign(n_components=found.max(), best_n_slices=counts[best])
+    return fits[best], result.assign(n_components=found.max(), best_n_slices=counts[best])

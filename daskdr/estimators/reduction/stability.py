@@ -12,8 +12,8 @@ from daskdr.core.reduction.spectrum import trace_correlation
 from daskdr.estimators.options import one_of, whole_number
 from daskdr.estimators.reduction.base import Reducer
 from daskdr.estimators.reduction.sliced import BOOTSTRAP_GROUPS, MAX_RESAMPLES
-from daskdr.estimators.reduction.study import Study, open_data
 from daskdr.estimators.reduction.summarizing import GROUP_COUNTS, reducer_of
+from daskdr.estimators.reduction.summary_fit import SummaryFit, open_data
 from daskdr.passes.statistics import Needs
 
 if TYPE_CHECKING:
@@ -59,33 +59,33 @@ def bootstrap_stability(
     estimator._check_parameters()
     whole_number("n_resamples", n_resamples, 2, MAX_RESAMPLES)
     needs = Needs(n_groups=one_of("n_groups", n_groups, GROUP_COUNTS))
-    study = Study.of(
+    fit = SummaryFit.of(
         reducer, open_data(reducer, X, y, sample_weight, groups), needs, corrected=True
     )
-    full, count = study.reducer.components_, study.reducer.n_components_
-    weighed, selects = full @ study.covariance, not isinstance(estimator, Reducer)
+    full, count = fit.reducer.components_, fit.reducer.n_components_
+    weighed, selects = full @ fit.covariance, not isinstance(estimator, Reducer)
 
     replicates, eigenvalues, chosen = [], [], []
-    for summary, spectrum in study.replicates(n_resamples, count):
+    for summary, spectrum in fit.replicates(n_resamples, count):
         components = spectrum.directions[:, :count].T
         replicates.append(components * np.copysign(1, (components * weighed).sum(axis=1))[:, None])
         eigenvalues.append(spectrum.eigenvalues[:count])
         if selects:
-            fitted = copy.copy(study.reducer)
+            fitted = copy.copy(fit.reducer)
             fitted.components_, fitted.errors = replicates[-1], None
             chosen.append(clone(estimator)._finish(summary, fitted).support_)
 
-    result: xr.Dataset = study.reducer.to_xarray()[["components"]]
+    result: xr.Dataset = fit.reducer.to_xarray()[["components"]]
     result["standard_error"] = (("component", "feature"), np.std(replicates, axis=0, ddof=1))
-    result["eigenvalues"] = ("component", study.reducer.eigenvalues_[:count])
+    result["eigenvalues"] = ("component", fit.reducer.eigenvalues_[:count])
     result["eigenvalue_error"] = ("component", np.std(eigenvalues, axis=0, ddof=1))
     result["replicates"] = (("replicate", "component", "feature"), np.array(replicates))
-    agreement = trace_correlation(full.T, np.array(replicates).mT, study.covariance)
+    agreement = trace_correlation(full.T, np.array(replicates).mT, fit.covariance)
     result["agreement"] = ("replicate", agreement)
     if selects:
         result["selected"] = (
             "feature",
-            clone(estimator)._finish(study.summary, study.reducer).support_,
+            clone(estimator)._finish(fit.summary, fit.reducer).support_,
         )
         result["selection_frequency"] = ("feature", np.mean(chosen, axis=0))
     return result

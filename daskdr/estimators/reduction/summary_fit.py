@@ -50,14 +50,16 @@ def null_theory(reducer: Any, data: Rows | Summary) -> str | None:
 
 
 @dataclass(frozen=True)
-class Study:
+class SummaryFit:
     """A clone of a reducer, fitted to a summary that also holds what a test needs."""
 
     reducer: Any
     summary: Summary
 
     @classmethod
-    def of(cls, reducer: Reducer, data: Rows | Summary, also: Needs, *, corrected: bool) -> Study:
+    def of(
+        cls, reducer: Reducer, data: Rows | Summary, also: Needs, *, corrected: bool
+    ) -> SummaryFit:
         """Read if need be, and fit. Unless `corrected`, stated errors are ignored."""
         reducer, rows = clone(reducer), data if isinstance(data, Rows) else None
         if isinstance(data, Rows):
