@@ -34,18 +34,22 @@ def coordinate_test(
 
     Parameters
     ----------
-    reducer
+    reducer : reducer
         `SIR` or `SAVE` with one slicing, `SeriesIR` or `PFC`.
-    X, y, sample_weight
-        As in ``reducer.fit``. X may be a `Summary`.
+    X : Catalog, Summary or array-like
+        The columns, or their summary, which then comes alone.
+    y : Catalog or array-like, optional
+        The target.
+    sample_weight : Catalog or array-like, optional
+        A weight for each row.
     columns : list of names or positions, optional
         Columns to test together. By default each column is tested on its own.
     method : {"weighted", "conditional", "general", "chi2"}, optional
         "weighted", the default, assumes that the tested columns have a constant covariance given
-        the others. "conditional" also takes the reducer's number of components as true, and
-        has more power. "general" assumes neither, and takes its weights from a sample.
-        `SAVE` has only "chi2", for normal columns.
-    max_rows : int, default 20,000
+        the others. "conditional" also takes the reducer's number of components as true, and has
+        more power. "general" assumes neither, and takes its weights from a sample. `SAVE` has only
+        "chi2", for normal columns.
+    max_rows : int, default 20000
         The size of that sample, which takes a second read.
 
     Returns
@@ -53,6 +57,18 @@ def coordinate_test(
     xarray.Dataset
         `statistic`, `df` and `p_value`: along "feature", or single numbers if `columns` is given.
         A column that the others determine has a p-value of 1.
+
+    References
+    ----------
+    Cook (2004), Annals of Statistics 32, 1062.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> y = X[:, 0] + np.random.default_rng(1).normal(size=2000)
+    >>> daskdr.coordinate_test(daskdr.SIR(), X, y)["p_value"].values < 0.01
+    array([ True, False, False])
     """
     import xarray as xr
 

@@ -58,28 +58,34 @@ def dimension_test(
 
     Parameters
     ----------
-    reducer
+    reducer : reducer
         Such as ``SIR()``. It is not changed. Its `random_state` seeds the resampling. For `SIRQZ`
         and `SparseRidgeSIR`, the test is that of `RegularizedSIR` with the same slices.
-    X, y, sample_weight, groups
-        As in ``reducer.fit``. X may be a `Summary`.
+    X : Catalog, Summary or array-like
+        The columns, or their summary, which then comes alone.
+    y : Catalog or array-like, optional
+        The target.
+    sample_weight : Catalog or array-like, optional
+        A weight for each row.
     method : str, optional
-        "weighted" is a χ² test that allows for non-normal columns and for scatter that varies
-        with y; "chi2" assumes normal columns; "likelihood" is the ratio test of PFC. These are
-        for `SIR` and `SAVE` with one slicing, `SeriesIR`, `PFC` and `PHD`. "ladle" and
-        "bootstrap" take any reducer, "permutation" any that is not regularised, and "bic" the
-        first-moment ones among those. The default is the first of "weighted", "permutation" and
-        "ladle" that applies.
+        "weighted" is a χ² test that allows for non-normal columns and for scatter that varies with
+        y; "chi2" assumes normal columns; "likelihood" is the ratio test of PFC. These are for `SIR`
+        and `SAVE` with one slicing, `SeriesIR`, `PFC` and `PHD`. "ladle" and "bootstrap" take any
+        reducer, "permutation" any that is not regularised, and "bic" the first-moment ones among
+        those. The default is the first of "weighted", "permutation" and "ladle" that applies.
     max_components : int, optional
         The largest k. By default, all that the method can judge; for permutations, 3.
     level : float, default 0.05
+        The significance level.
     n_resamples : int, default 199
         Shuffles, or bootstrap replicates.
     n_slices : list of int, optional
         For "bootstrap": numbers of slices to choose among, together with k.
-    max_rows : int, default 20,000
-        The sample, drawn by a second read, on which the permutation test runs, and which gives
-        the weights of the weighted test for reducers other than `SIR`.
+    max_rows : int, default 20000
+        The sample, drawn by a second read, on which the permutation test runs, and which gives the
+        weights of the weighted test for reducers other than `SIR`.
+    groups : Catalog or array-like, optional
+        Labels of rows that are resampled together.
 
     Returns
     -------
@@ -87,6 +93,20 @@ def dimension_test(
         Along "dimension": `statistic`, `p_value` and `df` for a test, or `criterion`; and
         `eigenvalue`, that of the next direction. `n_components` is the first k that is not
         rejected, or the best k.
+
+    References
+    ----------
+    Li (1991), Journal of the American Statistical Association 86, 316.
+
+    Luo & Li (2016), Biometrika 103, 875.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> y = X[:, 0] + np.random.default_rng(1).normal(size=2000)
+    >>> int(daskdr.dimension_test(daskdr.SIR(), X, y)["n_components"])
+    1
     """
     import xarray as xr
 

@@ -21,19 +21,44 @@ class FunctionalSIR(RegularizedSIR):
 
     Parameters
     ----------
+    n_components : int or "auto", default 1
+        The number of indices. "auto" keeps those that stand above the noise.
+    n_slices : int or list of int, default 10
+        Slices of equal weight, as in `SIR`.
     grid : array of shape (n_features,), optional
-        Where the curves are sampled, in order. Integrals then follow the trapezoid rule. By
-        default every column has weight one.
-    penalty, strength
-        As in `RegularizedSIR`, whose reads and attributes it has. By default the number of
-        principal components is chosen by cross-validation.
-    n_components, n_slices, errors, random_state
-        As in `SIR`.
+        Where the curves are sampled, in order. Integrals then follow the trapezoid rule. By default
+        every column has weight one.
+    penalty : {"ridge", "tikhonov", "pca", "rsir"}, default "pca"
+        As in `RegularizedSIR`, whose reads it takes.
+    strength : float, list of float or "cv", default "cv"
+        As in `RegularizedSIR`. For "pca", it is the number of principal components.
+    errors : dict, optional
+        For each noisy column, the column of its standard errors, as in `SIR`.
+    random_state : int, default 0
+        Seeds the resampling, and any sample of the rows.
 
     Attributes
     ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The directions, in the columns' units. Each index has variance one.
+    eigenvalues_ : ndarray of shape (n_features,)
+        The strength of each direction, strongest first. The other attributes are those of `SIR`.
     direction_functions_ : ndarray of shape (n_components, n_features)
         `components_` divided by the quadrature weights.
+
+    References
+    ----------
+    Ferré & Yao (2003), Statistics 37, 475.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> grid = np.linspace(0, 1, 30)
+    >>> height = np.random.default_rng(0).normal(size=300)
+    >>> curves = np.outer(height, 1 + grid)
+    >>> model = daskdr.FunctionalSIR(grid=grid).fit(curves, height**3)
+    >>> model.direction_functions_.shape
+    (1, 30)
     """
 
     standardize = False

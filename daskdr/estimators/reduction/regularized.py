@@ -106,27 +106,51 @@ class RegularizedSIR(SliceMeansReducer):
 
     Parameters
     ----------
+    n_components : int or "auto", default 1
+        The number of indices. "auto" keeps those that stand above the noise.
+    n_slices : int or list of int, default 10
+        Slices of equal weight, as in `SIR`.
     penalty : {"ridge", "tikhonov", "pca", "rsir"}, default "ridge"
-        An axis of variance δ is weighted by 1/(δ + τ), by δ/(δ² + τ), or by 1/δ on the leading
-        axes alone. "rsir" (Zhong et al. 2005) is ridge with the divisor n − 1, tuned by the
-        bootstrap.
+        An axis of variance δ is weighted by 1/(δ + τ), by δ/(δ² + τ), or by 1/δ on the leading axes
+        alone. "rsir" (Zhong et al. 2005) is ridge with the divisor n − 1, tuned by the bootstrap.
     strength : float, list of float or "cv", default "cv"
-        τ, or candidates for it. For "pca" it is the number of axes, or below 1 their share of
-        the variance. The choice is by 8-fold cross-validation.
+        τ, or candidates for it. For "pca" it is the number of axes, or below 1 their share of the
+        variance. The choice is by 8-fold cross-validation.
     n_principal : int, optional
         Use only this many leading axes.
     standardize : bool, default False
         Scale each column to variance one first. Set it if the columns' units differ.
-    n_components, n_slices, errors, random_state
-        As in `SIR`, whose attributes it has.
+    errors : dict, optional
+        For each noisy column, the column of its standard errors, as in `SIR`.
+    random_state : int, default 0
+        Seeds the resampling, and any sample of the rows.
 
     Attributes
     ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The directions, in the columns' units. Each index has variance one.
+    eigenvalues_ : ndarray of shape (n_features,)
+        The strength of each direction, strongest first. The other attributes are those of `SIR`.
     strength_ : float
+        The strength that was chosen.
     cv_results_ : dict
         After tuning: each "strength" and its "score". Higher is better.
     p_values_ : ndarray of shape (n_features,)
         After tuning "rsir": a bootstrap test that each column's coefficients are zero.
+
+    References
+    ----------
+    Bernard-Michel, Gardes & Girard (2009), Statistics and Computing 19, 85.
+
+    Zhong et al. (2005), Bioinformatics 21, 4169.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(60, 80))
+    >>> model = daskdr.RegularizedSIR().fit(X, np.tanh(X[:, 7]))
+    >>> int(abs(model.components_).argmax())
+    7
     """
 
     _penalized = True
@@ -283,16 +307,37 @@ class SIRQZ(SliceMeansReducer):
 
     Parameters
     ----------
+    n_components : int or "auto", default 1
+        The number of indices. "auto" keeps those that stand above the noise.
     n_slices : int or list of int, default (5, 6, 10)
+        The slicings that are pooled.
     standardize : bool, default False
         Scale each column to variance one first.
-    n_components, errors, random_state
-        As in `SIR`, whose attributes it has. Eigenvalues are means over the slicings.
+    errors : dict, optional
+        For each noisy column, the column of its standard errors, as in `SIR`.
+    random_state : int, default 0
+        Seeds the resampling, and any sample of the rows.
 
     Attributes
     ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The directions, in the columns' units. Each index has variance one.
+    eigenvalues_ : ndarray of shape (n_features,)
+        The strength of each direction, strongest first. The other attributes are those of `SIR`.
     ridge_ : float
         1e-6 if the covariance has an eigenvalue below that, else 0.
+
+    References
+    ----------
+    Coudret, Liquet & Saracco (2014), Journal de la Société Française de Statistique 155, 72.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(60, 80))
+    >>> model = daskdr.SIRQZ().fit(X, np.tanh(X[:, 7]))
+    >>> int(abs(model.components_).argmax())
+    7
     """
 
     _penalized = True

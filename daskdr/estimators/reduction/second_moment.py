@@ -111,7 +111,39 @@ class SAVE(SliceCovariancesReducer):
     """Sliced average variance estimation (Cook & Weisberg 1991), from one read.
 
     It finds the directions along which the variance changes between slices, and wants many more
-    rows per slice than there are columns. Parameters and attributes are those of `SIR`.
+    rows per slice than there are columns.
+
+    Parameters
+    ----------
+    n_components : int or "auto", default 1
+        The number of indices. "auto" keeps those that stand above the noise.
+    n_slices : int or list of int, default 10
+        Slices of equal weight, as in `SIR`.
+    multivariate : {"pooled", "complete", "marginal", "kmeans"}, default "pooled"
+        How several responses are sliced, as in `SIR`.
+    errors : dict, optional
+        For each noisy column, the column of its standard errors, as in `SIR`.
+    random_state : int, default 0
+        Seeds the resampling, and any sample of the rows.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The directions, in the columns' units. Each index has variance one.
+    eigenvalues_ : ndarray of shape (n_features,)
+        The strength of each direction, strongest first. The other attributes are those of `SIR`.
+
+    References
+    ----------
+    Cook & Weisberg (1991), Journal of the American Statistical Association 86, 328.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> model = daskdr.SAVE().fit(X, X[:, 0] ** 2)
+    >>> abs(model.components_).round(1)
+    array([[1., 0., 0.]])
     """
 
     def _matrix(self, slices: Slices) -> Array:
@@ -124,8 +156,39 @@ class SAVE(SliceCovariancesReducer):
 class DirectionalRegression(SliceCovariancesReducer):
     """Directional regression (Li & Wang 2007), from one read.
 
-    It joins first and second moments with nothing to tune. Parameters and attributes are those
-    of `SIR`.
+    It joins first and second moments with nothing to tune.
+
+    Parameters
+    ----------
+    n_components : int or "auto", default 1
+        The number of indices. "auto" keeps those that stand above the noise.
+    n_slices : int or list of int, default 10
+        Slices of equal weight, as in `SIR`.
+    multivariate : {"pooled", "complete", "marginal", "kmeans"}, default "pooled"
+        How several responses are sliced, as in `SIR`.
+    errors : dict, optional
+        For each noisy column, the column of its standard errors, as in `SIR`.
+    random_state : int, default 0
+        Seeds the resampling, and any sample of the rows.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The directions, in the columns' units. Each index has variance one.
+    eigenvalues_ : ndarray of shape (n_features,)
+        The strength of each direction, strongest first. The other attributes are those of `SIR`.
+
+    References
+    ----------
+    Li & Wang (2007), Journal of the American Statistical Association 102, 997.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> model = daskdr.DirectionalRegression().fit(X, X[:, 0] ** 2)
+    >>> abs(model.components_).round(1)
+    array([[1., 0., 0.]])
     """
 
     def _matrix(self, slices: Slices) -> Array:
@@ -140,10 +203,37 @@ class SIRAlpha(SliceCovariancesReducer):
 
     Parameters
     ----------
+    n_components : int or "auto", default 1
+        The number of indices. "auto" keeps those that stand above the noise.
+    n_slices : int or list of int, default 10
+        Slices of equal weight, as in `SIR`.
     alpha : float, default 0.5
         0 gives the directions of SIR, 0.5 those of SAVE, and 1 is SIR-II.
-    n_components, n_slices, multivariate, errors, random_state
-        As in `SIR`, whose attributes it has.
+    multivariate : {"pooled", "complete", "marginal", "kmeans"}, default "pooled"
+        How several responses are sliced, as in `SIR`.
+    errors : dict, optional
+        For each noisy column, the column of its standard errors, as in `SIR`.
+    random_state : int, default 0
+        Seeds the resampling, and any sample of the rows.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The directions, in the columns' units. Each index has variance one.
+    eigenvalues_ : ndarray of shape (n_features,)
+        The strength of each direction, strongest first. The other attributes are those of `SIR`.
+
+    References
+    ----------
+    Li (1991), Journal of the American Statistical Association 86, 316.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> model = daskdr.SIRAlpha().fit(X, X[:, 0] ** 2)
+    >>> abs(model.components_).round(1)
+    array([[1., 0., 0.]])
     """
 
     def __init__(
@@ -175,9 +265,37 @@ class SIRSAVE(SliceCovariancesReducer):
 
     Parameters
     ----------
+    n_components : int or "auto", default 1
+        The number of indices. "auto" keeps those that stand above the noise.
+    n_slices : int or list of int, default 10
+        Slices of equal weight, as in `SIR`.
     alpha : float, default 0.5
-    n_components, n_slices, multivariate, errors, random_state
-        As in `SIR`, whose attributes it has.
+        The weight of the second moments, from 0 to 1.
+    multivariate : {"pooled", "complete", "marginal", "kmeans"}, default "pooled"
+        How several responses are sliced, as in `SIR`.
+    errors : dict, optional
+        For each noisy column, the column of its standard errors, as in `SIR`.
+    random_state : int, default 0
+        Seeds the resampling, and any sample of the rows.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The directions, in the columns' units. Each index has variance one.
+    eigenvalues_ : ndarray of shape (n_features,)
+        The strength of each direction, strongest first. The other attributes are those of `SIR`.
+
+    References
+    ----------
+    Zhu, Ohtaki & Li (2007), Computational Statistics & Data Analysis 51, 2621.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> model = daskdr.SIRSAVE().fit(X, X[:, 0] ** 2)
+    >>> abs(model.components_).round(1)
+    array([[1., 0., 0.]])
     """
 
     def __init__(
@@ -212,10 +330,33 @@ class PHD(Reducer):
 
     Parameters
     ----------
+    n_components : int or "auto", default 1
+        The number of indices. "auto" keeps those that stand above the noise.
     residuals : bool, default False
         Work on the residuals of a linear fit. That takes two reads of X instead of one.
-    n_components, errors, random_state
-        As in `SIR`, whose attributes it has.
+    errors : dict, optional
+        For each noisy column, the column of its standard errors, as in `SIR`.
+    random_state : int, default 0
+        Seeds the resampling, and any sample of the rows.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The directions, in the columns' units. Each index has variance one.
+    eigenvalues_ : ndarray of shape (n_features,)
+        The strength of each direction, strongest first. The other attributes are those of `SIR`.
+
+    References
+    ----------
+    Li (1992), Journal of the American Statistical Association 87, 1025.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> model = daskdr.PHD().fit(X, X[:, 0] ** 2)
+    >>> abs(model.components_).round(1)
+    array([[1., 0., 0.]])
     """
 
     _categorical = False

@@ -30,15 +30,40 @@ class SeriesIR(Reducer):
 
     Parameters
     ----------
+    n_components : int or "auto", default 1
+        The number of indices. "auto" keeps those that stand above the noise.
     basis : {"cosine", "legendre", "polynomial", "bspline"} or callable, default "cosine"
         The first two are series in the rank of y. "polynomial" is parametric inverse regression
-        (Bura & Cook). "bspline" is CANCOR, with quadratic splines and knots at quantiles.
-        A callable maps n responses to an (n, r) array, each row from its own response alone;
-        a model that holds one cannot be saved.
+        (Bura & Cook). "bspline" is CANCOR, with quadratic splines and knots at quantiles. A
+        callable maps n responses to an (n, r) array, each row from its own response alone; a model
+        that holds one cannot be saved.
     n_terms : int, default 6
         The number of functions, not counting the constant.
-    n_components, errors, random_state
-        As in `SIR`, whose attributes it has.
+    errors : dict, optional
+        For each noisy column, the column of its standard errors, as in `SIR`.
+    random_state : int, default 0
+        Seeds the resampling, and any sample of the rows.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The directions, in the columns' units. Each index has variance one.
+    eigenvalues_ : ndarray of shape (n_features,)
+        The strength of each direction, strongest first. The other attributes are those of `SIR`.
+
+    References
+    ----------
+    Wang & Yin (2011), Computational Statistics & Data Analysis 55, 1656.
+
+    Bura & Cook (2001), Journal of the Royal Statistical Society B 63, 393.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> model = daskdr.SeriesIR().fit(X, np.tanh(X[:, 0]))
+    >>> abs(model.components_).round(1)
+    array([[1., 0., 0.]])
     """
 
     _categorical = False
@@ -83,19 +108,43 @@ class PFC(SeriesIR):
 
     Parameters
     ----------
+    n_components : int or "auto", default 1
+        The number of indices. "auto" keeps those that stand above the noise.
+    basis : {"cosine", "legendre", "polynomial", "bspline"} or callable, default "polynomial"
+        The functions of y, as in `SeriesIR`.
+    n_terms : int, default 3
+        Their number. The default is a cubic in y.
     noise : {"unstructured", "isotropic"}, default "unstructured"
         The covariance of x about its mean given y. Isotropic noise needs no inverse, so it takes
-        more columns than rows; the result then depends on the columns' units, and the indices
-        may be correlated.
-    basis, n_terms
-        As in `SeriesIR`. The default is a cubic in y.
-    n_components, errors, random_state
-        As in `SIR`, whose attributes it has.
+        more columns than rows; the result then depends on the columns' units, and the indices may
+        be correlated.
+    errors : dict, optional
+        For each noisy column, the column of its standard errors, as in `SIR`.
+    random_state : int, default 0
+        Seeds the resampling, and any sample of the rows.
 
     Attributes
     ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The directions, in the columns' units. Each index has variance one.
+    eigenvalues_ : ndarray of shape (n_features,)
+        The strength of each direction, strongest first. The other attributes are those of `SIR`.
     noise_variance_ : float
         Of isotropic noise.
+
+    References
+    ----------
+    Cook (2007), Statistical Science 22, 1.
+
+    Cook & Forzani (2008), Statistical Science 23, 485.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> model = daskdr.PFC().fit(X, np.tanh(X[:, 0]))
+    >>> abs(model.components_).round(1)
+    array([[1., 0., 0.]])
     """
 
     def __init__(
@@ -150,18 +199,39 @@ class KernelIR(Reducer):
 
     Parameters
     ----------
+    n_components : int or "auto", default 1
+        The number of indices. "auto" keeps those that stand above the noise.
     bandwidth : float or "auto", default "auto"
-        Of the Gaussian kernel, on a scale where the ranks run from 0 to 1. "auto" is
-        0.25 n^(−1/5), where n counts the distinct responses, up to 32,768.
+        Of the Gaussian kernel, on a scale where the ranks run from 0 to 1. "auto" is 0.25 n^(−1/5),
+        where n counts the distinct responses, up to 32,768.
     n_bins : int, default 256
-        Responses are smoothed in bins of equal weight. With no more distinct responses than
-        bins, the result is exact.
-    n_components, errors, random_state
-        As in `SIR`, whose attributes it has.
+        Responses are smoothed in bins of equal weight. With no more distinct responses than bins,
+        the result is exact.
+    errors : dict, optional
+        For each noisy column, the column of its standard errors, as in `SIR`.
+    random_state : int, default 0
+        Seeds the resampling, and any sample of the rows.
 
     Attributes
     ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The directions, in the columns' units. Each index has variance one.
+    eigenvalues_ : ndarray of shape (n_features,)
+        The strength of each direction, strongest first. The other attributes are those of `SIR`.
     bandwidth_ : float
+        The bandwidth in use.
+
+    References
+    ----------
+    Zhu & Fang (1996), Annals of Statistics 24, 1053.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> model = daskdr.KernelIR().fit(X, np.tanh(X[:, 0]))
+    >>> abs(model.components_).round(1)
+    array([[1., 0., 0.]])
     """
 
     _categorical = False
@@ -218,10 +288,33 @@ class NearestNeighborIR(Reducer):
 
     Parameters
     ----------
-    max_rows : int, default 200,000
+    n_components : int or "auto", default 1
+        The number of indices. "auto" keeps those that stand above the noise.
+    max_rows : int, default 200000
         The size of the sample. Up to this many rows, the result is exact.
-    n_components, errors, random_state
-        As in `SIR`, whose attributes it has.
+    errors : dict, optional
+        For each noisy column, the column of its standard errors, as in `SIR`.
+    random_state : int, default 0
+        Seeds the resampling, and any sample of the rows.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The directions, in the columns' units. Each index has variance one.
+    eigenvalues_ : ndarray of shape (n_features,)
+        The strength of each direction, strongest first. The other attributes are those of `SIR`.
+
+    References
+    ----------
+    Hsing (1999), Annals of Statistics 27, 697.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> model = daskdr.NearestNeighborIR().fit(X, np.tanh(X[:, 0]))
+    >>> abs(model.components_).round(1)
+    array([[1., 0., 0.]])
     """
 
     _categorical = False

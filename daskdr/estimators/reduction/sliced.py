@@ -123,17 +123,17 @@ class SIR(SliceMeansReducer):
     Parameters
     ----------
     n_components : int or "auto", default 1
-        The number of indices. "auto" keeps the eigenvalues that stand above the noise and
-        reach 2.5% of the first.
+        The number of indices. "auto" keeps the eigenvalues that stand above the noise and reach
+        2.5% of the first.
     n_slices : int or list of int, default 10
-        Slices of equal weight. Equal responses share a slice, and each class is one. A list
-        pools several slicings; under complete slicing it gives one number per response.
+        Slices of equal weight. Equal responses share a slice, and each class is one. A list pools
+        several slicings; under complete slicing it gives one number per response.
     multivariate : {"pooled", "complete", "marginal", "kmeans"}, default "pooled"
-        How several responses are sliced: each on its own, each inside the slices of the one
-        before, along their first principal component, or by clusters.
+        How several responses are sliced: each on its own, each inside the slices of the one before,
+        along their first principal component, or by clusters.
     errors : dict, optional
-        For each noisy column, the column of its standard errors. Their mean square is taken
-        from the covariance (Carroll & Li 1992).
+        For each noisy column, the column of its standard errors. Their mean square is taken from
+        the covariance (Carroll & Li 1992).
     random_state : int, default 0
         Seeds the k-means slices, and the resampling of tests.
 
@@ -143,12 +143,32 @@ class SIR(SliceMeansReducer):
         One direction per row, in the columns' units. Indices are uncorrelated, of variance one.
     eigenvalues_ : ndarray of shape (n_features,)
         The share of each index's variance that lies between slices.
-    mean_, n_components_, n_samples_, missing_counts_
-        The columns' means, and the counts of indices, of rows used and of missing values.
+    mean_ : ndarray of shape (n_features,)
+        The columns' means.
+    n_components_ : int
+        The number of indices.
+    n_samples_ : int
+        The number of rows used.
+    missing_counts_ : dict
+        For each column that lacked values, how many rows did.
     n_slices_ : int or list of int
         The number of non-empty slices.
     redundant_ : list of str
         Columns that are constant or a combination of earlier ones. They get zero weight.
+
+    References
+    ----------
+    Li (1991), Journal of the American Statistical Association 86, 316.
+
+    Carroll & Li (1992), Journal of the American Statistical Association 87, 1040.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> model = daskdr.SIR().fit(X, np.tanh(X[:, 0]))
+    >>> abs(model.components_).round(1)
+    array([[1., 0., 0.]])
     """
 
     def __init__(
@@ -177,12 +197,38 @@ class BaggedSIR(SliceMeansReducer):
 
     Parameters
     ----------
+    n_components : int or "auto", default 1
+        The number of indices. "auto" keeps those that stand above the noise.
+    n_slices : int or list of int, default 10
+        Slices of equal weight, as in `SIR`.
     n_resamples : int, default 100
+        The number of bootstrap replicates.
     average : {"matrices", "projections"}, default "matrices"
         Average the covariances of the slice means, or the projections on each replicate's
         directions. With projections, an eigenvalue says how steadily its direction recurs.
-    n_components, n_slices, errors, random_state
-        As in `SIR`, whose attributes it has.
+    errors : dict, optional
+        For each noisy column, the column of its standard errors, as in `SIR`.
+    random_state : int, default 0
+        Seeds the resampling, and any sample of the rows.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The directions, in the columns' units. Each index has variance one.
+    eigenvalues_ : ndarray of shape (n_features,)
+        The strength of each direction, strongest first. The other attributes are those of `SIR`.
+
+    References
+    ----------
+    Kuentz, Liquet & Saracco (2010), Communications in Statistics: Theory and Methods 39, 1985.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> model = daskdr.BaggedSIR().fit(X, np.tanh(X[:, 0]))
+    >>> abs(model.components_).round(1)
+    array([[1., 0., 0.]])
     """
 
     def __init__(
@@ -239,18 +285,41 @@ class AlternatingSIR(SliceMeansReducer):
 
     Parameters
     ----------
+    n_components : int or "auto", default 1
+        The number of indices. "auto" keeps those that stand above the noise.
     n_target_components : int, optional
-        The number of combinations of the responses. By default, as many as there are indices;
-        with ``n_components="auto"``, two.
-    max_rows : int, default 100,000
+        The number of combinations of the responses. By default, as many as there are indices; with
+        ``n_components="auto"``, two.
+    n_slices : int, default 10
+        Slices of equal weight, as in `SIR`.
+    max_rows : int, default 100000
         The size of the sample.
-    n_components, n_slices, errors, random_state
-        As in `SIR`. `n_slices` is one number.
+    errors : dict, optional
+        For each noisy column, the column of its standard errors, as in `SIR`.
+    random_state : int, default 0
+        Seeds the resampling, and any sample of the rows.
 
     Attributes
     ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The directions, in the columns' units. Each index has variance one.
+    eigenvalues_ : ndarray of shape (n_features,)
+        The strength of each direction, strongest first. The other attributes are those of `SIR`.
     target_components_ : ndarray of shape (n_target_components, n_targets)
-        The combinations of the responses. The other attributes are those of `SIR`.
+        The combinations of the responses.
+
+    References
+    ----------
+    Li, Aragon, Shedden & Thomas-Agnan (2003), Journal of the American Statistical Association 98,
+    99.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> Y = np.column_stack([np.tanh(X[:, 0]), X[:, 0] ** 3])
+    >>> abs(daskdr.AlternatingSIR().fit(X, Y).components_).round(1)
+    array([[1., 0., 0.]])
     """
 
     def __init__(

@@ -33,26 +33,52 @@ class SparseRidgeSIR(SliceMeansReducer):
 
     Parameters
     ----------
+    n_components : int or "auto", default 1
+        The number of indices. "auto" keeps those that stand above the noise.
+    n_slices : int or list of int, default 10
+        Slices of equal weight, as in `SIR`.
     strength : float, list of float or "cv", default "cv"
         The ridge, or candidates for it. Generalised cross-validation chooses.
     sparse : bool, default True
         Whether the Lasso follows.
     l1_bounds : float or list of float, optional
-        Candidate bounds on the sum of the columns' shrinkage factors; by default, every knot of
-        the path. The residual information criterion chooses.
+        Candidate bounds on the sum of the columns' shrinkage factors; by default, every knot of the
+        path. The residual information criterion chooses.
     max_iter : int, default 20
+        The most rounds of alternating least squares.
     standardize : bool, default False
         Scale each column to variance one first.
-    n_components, n_slices, errors, random_state
-        As in `SIR`, whose attributes it has. An eigenvalue is the share of its index's variance
-        that lies between slices.
+    errors : dict, optional
+        For each noisy column, the column of its standard errors, as in `SIR`.
+    random_state : int, default 0
+        Seeds the resampling, and any sample of the rows.
 
     Attributes
     ----------
-    strength_, l1_bound_, n_iter_
-        What was chosen, and the rounds that it took.
+    components_ : ndarray of shape (n_components, n_features)
+        The directions, in the columns' units. Each index has variance one.
+    eigenvalues_ : ndarray of shape (n_features,)
+        The strength of each direction, strongest first. The other attributes are those of `SIR`.
+    strength_ : float
+        The strength that was chosen.
+    l1_bound_ : float
+        The bound that was chosen.
+    n_iter_ : int
+        The rounds that it took.
     cv_results_ : dict
         "strength", "gcv" and "n_iter" of each ridge; "l1_bound" and "ric" of each bound.
+
+    References
+    ----------
+    Li & Yin (2008), Biometrics 64, 124.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(60, 80))
+    >>> model = daskdr.SparseRidgeSIR().fit(X, np.tanh(X[:, 7]))
+    >>> int(abs(model.components_).argmax())
+    7
     """
 
     _penalized = True

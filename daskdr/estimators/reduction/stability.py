@@ -37,15 +37,20 @@ def bootstrap_stability(
 
     Parameters
     ----------
-    estimator
-        A reducer, or a selector such as ``CSS()``. It is not changed. The reducer's
-        `random_state` seeds the resampling.
-    X, y, sample_weight
-        As in ``estimator.fit``. X may be a `Summary` that kept groups.
+    estimator : reducer or selector
+        A reducer, or a selector such as ``CSS()``. It is not changed. The reducer's `random_state`
+        seeds the resampling.
+    X : Catalog, Summary or array-like
+        The columns, or their summary, which then comes alone.
+    y : Catalog or array-like, optional
+        The target.
+    sample_weight : Catalog or array-like, optional
+        A weight for each row.
     n_resamples : int, default 200
+        The number of bootstrap replicates.
     n_groups : int, default 128
         A power of two. Standard errors are themselves uncertain by about 1/√(2 n_groups).
-    groups : optional
+    groups : Catalog or array-like, optional
         Labels of rows that are resampled together, such as the visits of one object.
 
     Returns
@@ -54,6 +59,15 @@ def bootstrap_stability(
         `components` and their `standard_error`; `eigenvalues` and their `eigenvalue_error`; each
         of the `replicates`, and its `agreement` (trace correlation) with the full fit. For a
         selector, also `selected` and `selection_frequency`.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> y = X[:, 0] + np.random.default_rng(1).normal(size=2000)
+    >>> result = daskdr.bootstrap_stability(daskdr.SIR(), X, y)
+    >>> result["standard_error"].values.round(2)
+    array([[0.02, 0.02, 0.02]])
     """
     reducer = reducer_of(estimator)
     estimator._check_parameters()

@@ -42,31 +42,45 @@ def summarize(
 
     Parameters
     ----------
-    X, y, sample_weight
-        As in ``SIR().fit``.
+    X : Catalog or array-like
+        The columns.
+    y : Catalog or array-like
+        The target.
+    sample_weight : Catalog or array-like, optional
+        A weight for each row.
     n_slices : int or list of int, default 60
-        The summary serves every number of slices that divides one of these. Other rules than
-        pooled slicing of several responses serve the listed numbers alone.
+        The summary serves every number of slices that divides one of these. Other rules than pooled
+        slicing of several responses serve the listed numbers alone.
     covariances : bool, default True
         Keep each slice's covariance, for second-moment methods and the weighted test.
     multivariate : str, default "pooled"
         How to slice several responses, as in `SIR`.
-    serve : reducer or selector, or a list of them
+    serve : reducer or selector, or a list of them, default ()
         Also keep whatever these need, such as the terms of ``SeriesIR()``.
     n_groups : int, default 0
-        Keep it all for each of this many random groups, a power of two: 8 serve
-        cross-validation and 128 the bootstrap.
-    groups : optional
+        Keep it all for each of this many random groups, a power of two: 8 serve cross-validation
+        and 128 the bootstrap.
+    groups : Catalog or array-like, optional
         Labels of rows that must share a group.
     sample_size : int, default 0
         Keep this many rows, for the tests that need rows. It takes a second read.
     errors : dict, optional
         As in `SIR`. Reducers then correct for them, unless given ``errors={}``.
     random_state : int, default 0
+        Seeds the resampling, and any sample of the rows.
 
     Returns
     -------
     Summary
+        The moments that were kept.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> summary = daskdr.summarize(X, X[:, 0] ** 2)
+    >>> abs(daskdr.SAVE().fit(summary).components_).round(1)
+    array([[1., 0., 0.]])
     """
     check_errors(errors)
     cuts = slice_cuts(n_slices, multivariate)

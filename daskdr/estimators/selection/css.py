@@ -36,34 +36,52 @@ class CSS(Selector):
 
     Parameters
     ----------
-    reducer
+    reducer : reducer, optional
         Fits the full model and each submodel. The default is ``SIR()``, or inside an index model
         that model's reducer.
-    subset_size
+    subset_size : int or "auto", default "auto"
         Columns per submodel. ``"auto"`` is 10, or half of the columns if there are no more.
-    n_submodels
+    n_submodels : int, default 50000
         How many subsets to draw. If there are no more than this, each is tried once.
-    keep_fraction
+    keep_fraction : float, default 0.05
         The share of submodels, the closest ones, whose columns are counted.
-    min_score
+    min_score : float, optional
         Count the submodels that score above this instead.
-    submodels
+    submodels : array of shape (n_submodels, subset_size), optional
         The subsets themselves, as rows of column positions or names.
-    n_features_to_select
-        How many of the most counted columns to keep. ``"auto"`` keeps the fewest whose indices
-        are as good as the full ones, allowing for the number of rows.
-    random_state
+    n_features_to_select : int or "auto", default "auto"
+        How many of the most counted columns to keep. ``"auto"`` keeps the fewest whose indices are
+        as good as the full ones, allowing for the number of rows.
+    random_state : int, default 0
         Seeds the subsets.
 
     Attributes
     ----------
+    support_ : boolean array of shape (n_features,)
+        The chosen columns.
+    reducer_ : reducer
+        The fit on all the columns.
     submodels_ : array of shape (n_submodels, subset_size)
+        The positions of each submodel's columns.
     scores_ : array of shape (n_submodels,)
         Each submodel's squared (for several indices, trace) correlation with the full fit.
     counts_ : array of shape (n_features,)
         How many of the `n_kept_` kept submodels hold each column.
     chance_level_ : float
         The count that an irrelevant column expects.
+
+    References
+    ----------
+    Coudret, Liquet & Saracco (2014), Journal de la Société Française de Statistique 155, 72.
+
+    Girard & Saracco (2014), EAS Publications Series 66, 167.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> daskdr.CSS().fit(X, X[:, 0] - X[:, 2]).get_support()
+    array([ True, False,  True])
     """
 
     def __init__(

@@ -25,17 +25,34 @@ class LassoSelector(Selector):
 
     Parameters
     ----------
-    reducer
-        The default is ``SIR()``, or inside an index model that model's reducer. With more
-        columns than rows, give ``RegularizedSIR()``. For a second-moment reducer, a set of
-        columns is judged by how nearly it reproduces the indices.
+    reducer : reducer, optional
+        The default is ``SIR()``, or inside an index model that model's reducer. With more columns
+        than rows, give ``RegularizedSIR()``. For a second-moment reducer, a set of columns is
+        judged by how nearly it reproduces the indices.
 
     Attributes
     ----------
+    support_ : boolean array of shape (n_features,)
+        The chosen columns.
+    reducer_ : reducer
+        The fit on all the columns.
     path_ : ndarray of shape (n_sets, n_features)
         The distinct sets of columns on the path, as masks.
     criterion_ : ndarray of shape (n_sets,)
         The BIC of each set, up to a constant. The least wins.
+
+    References
+    ----------
+    Wang & Yin (2011), Computational Statistics & Data Analysis 55, 1656.
+
+    Ni, Cook & Tsai (2005), Biometrika 92, 242.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> daskdr.LassoSelector().fit(X, X[:, 0] - X[:, 2]).get_support()
+    array([ True, False,  True])
     """
 
     def __init__(self, *, reducer: Any = None) -> None:

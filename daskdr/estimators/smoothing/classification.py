@@ -18,19 +18,52 @@ class KernelClassifier(LocalEstimator, Classifier):
 
     Parameters
     ----------
-    kernel, degree, bandwidth, candidates, n_neighbors, metric, exact, truncate, max_rows
-        As for `KernelRegression`. Degree 0 gives each class's share of the window's weight.
-    guard : bool
+    kernel : {"gaussian", "uniform", "epanechnikov", "biweight", "tricube"}, default "gaussian"
+        The radial weight function.
+    degree : {0, 1, 2}, default 1
+        Of the local polynomial. 0 gives each class's share of the window's weight.
+    bandwidth : "cv", "neighbors", float or one float per input, default "cv"
+        The window's width, or how to choose it, as in `KernelRegression`.
+    candidates : sequence of bandwidths or "paper", optional
+        The fixed bandwidths that "cv" chooses among.
+    n_neighbors : float, optional
+        About how many rows each window holds.
+    metric : array of shape (n_features, n_features), optional
+        A positive semi-definite matrix that defines distances, as in `KernelRegression`.
+    exact : "auto" or bool, default "auto"
+        Whether to sum over the rows themselves, all held in memory.
+    guard : bool, default True
         As for `KernelRegression`. It also keeps every probability above half a row's share.
-    random_state : int
+    truncate : float, optional
+        Cut the Gaussian at this many bandwidths.
+    max_rows : int, optional
+        The size of the saved sample, as in `KernelRegression`.
+    random_state : int, default 0
         Seeds the sample and the folds.
 
     Attributes
     ----------
     classes_ : ndarray
         The labels, sorted.
-    bandwidth_, n_neighbors_, cv_results_
-        As for `KernelRegression`.
+    bandwidth_ : float or ndarray of shape (n_features,)
+        The bandwidth in use.
+    n_neighbors_ : float or None
+        The rows in a window, if that is what sets its width.
+    cv_results_ : dict of ndarray
+        Each "bandwidth" tried and its "score".
+
+    References
+    ----------
+    Fan & Gijbels (1996), Local Polynomial Modelling and Its Applications.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> x, noise = np.random.default_rng(0).normal(size=(2, 2000))
+    >>> labels = np.where(x + noise > 0, "red", "blue")
+    >>> model = daskdr.KernelClassifier(bandwidth=0.5).fit(x[:, None], labels)
+    >>> model.predict([[-1.0], [1.0]]).tolist()
+    ['blue', 'red']
     """
 
     def __init__(

@@ -47,15 +47,22 @@ class KernelDensity(WindowEstimator, DensityEstimator):
 
     Parameters
     ----------
-    kernel : {"gaussian", "uniform", "epanechnikov", "biweight", "tricube"}
+    kernel : {"gaussian", "uniform", "epanechnikov", "biweight", "tricube"}, default "gaussian"
         The radial weight function. "uniform" gives the moving average.
-    bandwidth : "silverman", "cv", float or one float per input
+    bandwidth : "silverman", "cv", float or one float per input, default "silverman"
         "silverman" is the rule of thumb, and "cv" is least-squares cross-validation.
     candidates : sequence of bandwidths, optional
         The bandwidths that cross-validation chooses among. Giving them implies "cv".
-    metric, exact, truncate, max_rows
-        As for `KernelRegression`. With a singular metric, the density is that of the projection.
-    random_state : int
+    metric : array of shape (n_features, n_features), optional
+        A positive semi-definite matrix that defines distances, as in `KernelRegression`. If it is
+        singular, the density is that of the projection.
+    exact : "auto" or bool, default "auto"
+        Whether to sum over the rows themselves, all held in memory.
+    truncate : float, optional
+        Cut the Gaussian at this many bandwidths.
+    max_rows : int, optional
+        The size of the saved sample, as in `KernelRegression`.
+    random_state : int, default 0
         Seeds the sample.
 
     Attributes
@@ -64,6 +71,17 @@ class KernelDensity(WindowEstimator, DensityEstimator):
         The bandwidth in use.
     cv_results_ : dict of ndarray
         Each "bandwidth" tried and its "score"; empty without cross-validation.
+
+    References
+    ----------
+    Silverman (1986), Density Estimation for Statistics and Data Analysis.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(2000, 1))
+    >>> np.exp(daskdr.KernelDensity().fit(X).score_samples([[0.0]])).round(1)
+    array([0.4])
     """
 
     _bandwidth_names: ClassVar[tuple[str, ...]] = ("silverman", "cv")

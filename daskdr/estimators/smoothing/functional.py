@@ -26,29 +26,63 @@ class FunctionalKernelRegression(KernelRegression):
 
     Parameters
     ----------
-    metric : {"l2", "derivative", "pca"}
+    metric : {"l2", "derivative", "pca"}, default "l2"
         The distance between curves: the L2 norm of their difference or of its derivative, or the
         distance between their leading principal scores, which costs one more read.
     grid : array of shape (n_features,), optional
         Where the curves are sampled, in increasing order. By default evenly, from 0 to 1.
-    order : int
+    order : int, default 1
         Of the derivative.
-    n_components : int
+    n_components : int, default 5
         The number of principal scores.
     n_basis : int, optional
-        With "l2" or "derivative", first smooth each curve by this many cubic B-splines.
-        Differences of noisy curves need it.
-    degree : {0, 1, 2}
+        With "l2" or "derivative", first smooth each curve by this many cubic B-splines. Differences
+        of noisy curves need it.
+    kernel : {"gaussian", "uniform", "epanechnikov", "biweight", "tricube"}, default "gaussian"
+        The radial weight function.
+    degree : {0, 1, 2}, default 0
         Of the local polynomial. Above 0 it needs few coordinates: "pca", or `n_basis`.
-    kernel, bandwidth, candidates, n_neighbors, family, exact, guard, truncate, max_rows
-        As for `KernelRegression`.
-    random_state : int
+    bandwidth : "cv", "neighbors", float or one float per input, default "cv"
+        The window's width, or how to choose it, as in `KernelRegression`.
+    candidates : sequence of bandwidths or "paper", optional
+        The fixed bandwidths that "cv" chooses among.
+    n_neighbors : float, optional
+        About how many rows each window holds.
+    family : {"gaussian", "bernoulli", "poisson"}, default "gaussian"
+        The local likelihood.
+    exact : "auto" or bool, default "auto"
+        Whether to sum over the rows themselves, all held in memory.
+    guard : bool, default True
+        Lower the degree where rows are thin, and answer in gaps from the nearest rows.
+    truncate : float, optional
+        Cut the Gaussian at this many bandwidths.
+    max_rows : int, optional
+        The size of the saved sample, as in `KernelRegression`.
+    random_state : int, default 0
         Seeds the sample and the folds.
 
     Attributes
     ----------
-    bandwidth_, n_neighbors_, cv_results_
-        As for `KernelRegression`.
+    bandwidth_ : float or ndarray of shape (n_features,)
+        The bandwidth in use.
+    n_neighbors_ : float or None
+        The rows in a window, if that is what sets its width.
+    cv_results_ : dict of ndarray
+        Each "bandwidth" tried and its "score".
+
+    References
+    ----------
+    Ferraty & Vieu (2006), Nonparametric Functional Data Analysis.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> grid = np.linspace(0, 1, 30)
+    >>> height = np.random.default_rng(0).normal(size=300)
+    >>> curves = np.outer(height, 1 + grid)
+    >>> model = daskdr.FunctionalKernelRegression(grid=grid, n_neighbors=10)
+    >>> model.fit(curves, height**2).predict([1 + grid]).round(1)
+    array([1.])
     """
 
     def __init__(

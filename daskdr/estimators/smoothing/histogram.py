@@ -42,7 +42,7 @@ class Histogram(DensityEstimator):
 
     Parameters
     ----------
-    bins : "auto", "cv", int, array of edges, or one int or array of edges per input
+    bins : "auto", "cv", int, array of edges, or one int or array of edges per input, default "auto"
         "auto" is the Freedman–Diaconis rule (Scott's for several inputs), and "cv" chooses the
         number of bins by leave-one-out.
     range : (low, high), or one such pair per input, optional
@@ -56,6 +56,13 @@ class Histogram(DensityEstimator):
         Each bin's total weight, and that over the weight of all rows and the bin's volume.
     cv_results_ : dict of ndarray
         Each number of "bins" tried and its "score"; empty without cross-validation.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.array([[0.1], [0.4], [0.5], [1.5]])
+    >>> daskdr.Histogram(bins=2, range=(0, 2)).fit(X).counts_
+    array([3, 1])
     """
 
     def __init__(self, *, bins: Any = "auto", range: Any = None) -> None:

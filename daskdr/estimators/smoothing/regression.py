@@ -23,14 +23,14 @@ class KernelRegression(LocalEstimator, Regressor):
 
     Parameters
     ----------
-    kernel : {"gaussian", "uniform", "epanechnikov", "biweight", "tricube"}
+    kernel : {"gaussian", "uniform", "epanechnikov", "biweight", "tricube"}, default "gaussian"
         The radial weight function.
-    degree : {0, 1, 2}
+    degree : {0, 1, 2}, default 1
         Of the local polynomial. 0 is the Nadaraya–Watson estimator.
-    bandwidth : "cv", "neighbors", float or one float per input
+    bandwidth : "cv", "neighbors", float or one float per input, default "cv"
         The Gaussian's standard deviation, or a compact kernel's half-width. A number is used as
-        given. "neighbors" widens the window where rows are sparse; "cv" chooses one fixed width
-        for one or two inputs, and is "neighbors" for more.
+        given. "neighbors" widens the window where rows are sparse; "cv" chooses one fixed width for
+        one or two inputs, and is "neighbors" for more.
     candidates : sequence of bandwidths or "paper", optional
         The fixed bandwidths that "cv" chooses among. "paper" is the grid of Girard and Saracco,
         scored as R's `ksmooth` would score it.
@@ -38,18 +38,18 @@ class KernelRegression(LocalEstimator, Regressor):
         About how many rows each window holds, instead of choosing that by cross-validation.
     metric : array of shape (n_features, n_features), optional
         A positive semi-definite A. Distances become √((x - u)ᵀA(x - u)), with one bandwidth.
-    family : {"gaussian", "bernoulli", "poisson"}
+    family : {"gaussian", "bernoulli", "poisson"}, default "gaussian"
         The local likelihood: least squares, logit for proportions, or log for counts.
-    exact : "auto" or bool
+    exact : "auto" or bool, default "auto"
         Whether to sum over the rows themselves, all held in memory. "auto" does for small tables.
-    guard : bool
-        Lower the degree where rows are thin, and answer in gaps from the nearest rows. False
-        gives the plain formulas, which are NaN where they are singular.
+    guard : bool, default True
+        Lower the degree where rows are thin, and answer in gaps from the nearest rows. False gives
+        the plain formulas, which are NaN where they are singular.
     truncate : float, optional
         Cut the Gaussian at this many bandwidths. R's `ksmooth` and `locpoly` cut at 4.
     max_rows : int, optional
         The size of the saved sample: by default 32,768 for one or two inputs, else 200,000.
-    random_state : int
+    random_state : int, default 0
         Seeds the sample and the folds.
 
     Attributes
@@ -61,6 +61,20 @@ class KernelRegression(LocalEstimator, Regressor):
     cv_results_ : dict of ndarray
         Each "bandwidth" tried and its "score", the cross-validated mean squared error; also
         "neighbors" or "ksmooth_bandwidth" where they apply.
+
+    References
+    ----------
+    Fan & Gijbels (1996), Local Polynomial Modelling and Its Applications.
+
+    Girard & Saracco (2014), EAS Publications Series 66, 167.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> x, noise = np.random.default_rng(0).normal(size=(2, 2000))
+    >>> model = daskdr.KernelRegression().fit(x[:, None], np.sin(x) + 0.1 * noise)
+    >>> model.predict([[0.5], [1.0]]).round(1)
+    array([0.5, 0.8])
     """
 
     def __init__(
