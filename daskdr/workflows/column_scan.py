@@ -57,7 +57,8 @@ def scan_columns(catalog: Catalog, *, most_blocks: int | None = None) -> tuple[C
         blocks = read_blocks(catalog.source, readers["X"], bounds, profiled=True)
         # A filter may pass the rows of only a few blocks.
         if most_blocks and blocks.count > most_blocks and not (blocks.inputs or catalog.where):
-            chosen = np.linspace(0, blocks.count - 1, most_blocks).round().astype(int)
+            # The ends of a sorted catalog are unusual, so each stretch is judged by its middle.
+            chosen = ((np.arange(most_blocks) + 0.5) * blocks.count / most_blocks).astype(int)
             blocks = blocks.take(chosen.tolist())
         scanned = scan(
             blocks.map(partial(_count_block, size)),

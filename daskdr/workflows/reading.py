@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from functools import partial
+from itertools import count, takewhile
 from typing import Any, Protocol, TypeAlias
 
 from daskdr.catalog.catalog import Catalog, open_catalog
@@ -21,7 +22,7 @@ from daskdr.estimators.saving import load
 from daskdr.passes.mapping import match_features
 from daskdr.passes.model import FittedModel
 
-MODEL = "model.zarr"
+MODEL, OTHER_TARGETS = "model.zarr", "targets"
 STORAGE_OPTIONS = ("table", "format", "delimiter", "header", "sample_dims")
 
 
@@ -45,6 +46,20 @@ def opened_model(model: GivenModel) -> FittedModel:
     if not isinstance(model, IndexPredictor) or not hasattr(model, "model_"):
         raise InputError(f"This {type(model).__name__} is not a fitted index model.")
     return model.model_
+
+
+def opened_models(model: GivenModel) -> list[FittedModel]:
+    """The model of each target: several if `analyze` was given several, else one."""
+    others: list[GivenModel] = list(getattr(model, "other_targets", ()))
+    if isinstance(model, str | os.PathLike):
+        folders = (f"{os.fspath(model)}/{folder_of_target(k)}" for k in count(1))
+        others = list(takewhile(lambda folder: Location.of(folder).is_folder(), folders))
+    return [opened_model(each) for each in (model, *others)]
+
+
+def folder_of_target(position: int) -> str:
+    """Where a fit's folder keeps the results for a target after the first."""
+    return f"{OTHER_TARGETS}/{position + 1}"
 
 
 def store_of(model: GivenModel) -> str | None:

@@ -72,7 +72,7 @@ def test_large_catalog_is_judged_by_a_dozen_blocks(monkeypatch):
     with dask.config.set({"daskdr.block-size": 5000}):
         default_columns(open_catalog(normals("y", "a", n_rows=10_000)), "y")
     assert len(set(reads)) == len(reads) == 12
-    assert max(reads) > 9800
+    assert 300 < min(reads) < 500 < 9400 < max(reads) < 9700
 
 
 def test_ecalifa_keeps_most_rows(shared):
