@@ -88,15 +88,18 @@ def staged_output(
     """
     check_output(location, overwrite=overwrite, names=names)
     with staged(location, overwrite=overwrite, kind="folder") as stage:
-        if stage.is_local:
-            yield Path(stage.path)
-            return
-        scratch = Scratch()
-        yield scratch.path
-        for file in filter(Path.is_file, scratch.path.rglob("*")):
-            copy = stage / file.relative_to(scratch.path).as_posix()
+        scratch = None if stage.is_local else Scratch()
+        folder = scratch.path if scratch else Path(stage.path)
+        yield folder
+        seal_folder(Location.of(folder))
+
+        def upload(file: Path) -> None:
+            copy = stage / file.relative_to(folder).as_posix()
             with file.open("rb") as source, created(copy) as destination:
                 shutil.copyfileobj(source, destination)
+
+        if scratch:
+            stage.map(upload, list(filter(Path.is_file, folder.rglob("*"))))
 
 
 @contextmanager
@@ -115,7 +118,7 @@ def staged(location: PathLike | Location, *, overwrite: bool, kind: Kind) -> Ite
                     os.makedirs(os.path.dirname(stage.path) if kind == "file" else stage.path)
             yield stage
             with _as_output_error(), _writing(target):
-                if kind != "file":
+                if kind == "table store":
                     seal_folder(stage)
                 names = [] if kind == "file" else entries(stage)
                 replaced = check_output(target, overwrite=overwrite, kind=kind, names=names)
