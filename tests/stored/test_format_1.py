@@ -1,6 +1,7 @@
 """Every kind of store that version 0.1.0 wrote gives what it gave there."""
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -48,3 +49,18 @@ def test_the_first_stores_still_open(name):
     else:
         found = model.predict(rows) + model.predict_quantiles(rows, 0.9)[:, 0]
     assert_allclose(found, rows[name], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["search_treated_blend", "pipeline_coded", "summary_served"])
+def test_an_old_store_can_be_saved_again_in_its_place(name, unpacked, tmp_path):
+    path = shutil.copytree(unpacked / f"{name}.zarr", tmp_path / "old.zarr")
+    old = daskdr.load(path)
+    daskdr.save(old, path, overwrite=True)
+    assert_same(observe(name, daskdr.load(path)), observe(name, old))
+
+
+def test_an_old_store_that_lost_a_chunk_is_refused(unpacked, tmp_path):
+    path = shutil.copytree(unpacked / "kernel_points.zarr", tmp_path / "old.zarr")
+    shutil.rmtree(min(path.glob("x_*/c")))
+    with pytest.raises(daskdr.ReadError, match="damaged: its contents do not match"):
+        daskdr.load(path)

@@ -152,3 +152,29 @@ def test_a_model_can_be_read_with_xarray_alone(model, path, data):
     directions = tree["model/directions"]
     indices = xr.dot(x - directions["mean"], directions["components"], dim="term")
     assert_allclose(indices, model.transform(data))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array([False, True]),
+        np.array([2**63, 2**63 + 1], np.uint64),
+        np.array(["E", "Sé/b"], object),
+        np.array([b"E", b"S0"]),
+    ],
+)
+def test_labels_keep_their_values_and_type(labels, data, tmp_path):
+    y = labels[(data.y > 0).to_numpy(int)]
+    model = daskdr.KernelClassifier(bandwidth=1.0).fit(data[["g"]], y)
+    daskdr.save(model, tmp_path / "m.zarr")
+    assert_array_equal(daskdr.load(tmp_path / "m.zarr").classes_, model.classes_, strict=True)
+
+
+def test_any_names_and_byte_order_can_be_saved_to_a_url(data):
+    table = data[["g", "r", "size"]].set_axis(["$float", "kind", "a/b"], axis=1)
+    table.iloc[0, 0] = np.nan
+    model = daskdr.FunctionalSIR(grid=np.array([1, 2, 4], ">f4"), strength=2).fit(table, data.y)
+    daskdr.save(model, "memory://saving/odd.zarr", overwrite=True)
+    loaded = daskdr.load("memory://saving/odd.zarr")
+    assert (loaded.missing_counts_, list(loaded.grid)) == ({"$float": 1}, [1, 2, 4])
+    assert_array_equal(loaded.transform(table), model.transform(table))

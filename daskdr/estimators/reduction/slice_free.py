@@ -157,13 +157,11 @@ class PFC(SeriesIR):
         errors: Mapping[str, str] | None = None,
         random_state: Any = 0,
     ) -> None:
-        super().__init__(
-            n_components=n_components,
-            basis=basis,
-            n_terms=n_terms,
-            errors=errors,
-            random_state=random_state,
-        )
+        self.n_components = n_components
+        self.basis = basis
+        self.n_terms = n_terms
+        self.errors = errors
+        self.random_state = random_state
         self.noise = noise
 
     def _check_parameters(self) -> None:

@@ -101,7 +101,7 @@ def checksum(document: Any, arrays: Mapping[str, Array]) -> str:
     return digest.hexdigest()
 
 
-def verify(expected: str, document: Any, arrays: Mapping[str, Array]) -> None:
+def verify(expected: object, document: Any, arrays: Mapping[str, Array]) -> None:
     """zarr reads a lost chunk as zeros, so only the checksum shows that one is lost."""
     if checksum(document, arrays) != expected:
         raise ValueError("its contents do not match their checksum")
