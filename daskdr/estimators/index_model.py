@@ -192,7 +192,7 @@ class IndexModel(IndexPredictor):
             reducer = self.full_reducer_
         else:
             reducer._fit_summary(summary.columns(chosen), treated.columns(chosen))
-        self._fit_link(rows.first_target(), reducer, chosen, summary.total.columns(chosen))
+        self._fit_link(rows.one_target(), reducer, chosen, summary.total.columns(chosen))
 
     def _fit_link(
         self,

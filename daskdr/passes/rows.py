@@ -95,7 +95,8 @@ class Rows:
     standardized: bool = False
     """Whether every column of x has mean 0 and variance 1."""
     test: bool = False
-    first_target_only: bool = False
+    target_position: int | None = None
+    """The one response that is seen, if there are several."""
     target_limits: tuple[float, float] | None = None
     presumed_complete: bool = False
     """Whether a pass over the target may precede the screening. See `scan_planned`."""
@@ -114,7 +115,8 @@ class Rows:
     @property
     def targets(self) -> tuple[Variable, ...]:
         """The responses; none for a fit without y."""
-        return self.variables("y")[: 1 if self.first_target_only else None]
+        every = self.variables("y")
+        return every if self.target_position is None else (every[self.target_position],)
 
     def variables(self, role: str) -> tuple[Variable, ...]:
         """What is read for a role, whatever this view takes of it; nothing if it was not given."""
@@ -190,15 +192,15 @@ class Rows:
     @property
     def target_view(self) -> Hashable:
         """The same for all views whose responses are the same."""
-        return self.test, self.first_target_only, self.target_limits
+        return self.test, self.target_position, self.target_limits
 
     def held_out(self) -> Rows:
         """The test rows."""
         return replace(self, test=True)
 
-    def first_target(self) -> Rows:
-        """The same rows with only the first of their responses."""
-        return replace(self, first_target_only=True) if len(self.targets) > 1 else self
+    def one_target(self, position: int = 0) -> Rows:
+        """The same rows with only one of the responses that are read."""
+        return replace(self, target_position=position) if len(self.variables("y")) > 1 else self
 
     def within(self, low: float, high: float) -> Rows:
         """Those rows whose one response is from `low` to `high`. The counts still include all."""
@@ -303,7 +305,7 @@ class Rows:
 
     @property
     def _view(self) -> Callable[[RowBlock], RowBlock]:
-        return partial(_viewed, self.functions, self.first_target_only, self.target_limits)
+        return partial(_viewed, self.functions, self.target_position, self.target_limits)
 
     @property
     def _may_screen(self) -> bool:
@@ -354,14 +356,14 @@ def _joined_targets(blocks: list[RowBlock]) -> RowBlock:
 
 def _viewed(
     functions: Sequence[Callable[[Array], Array]],
-    first_target_only: bool,
+    target_position: int | None,
     target_limits: tuple[float, float] | None,
     block: RowBlock,
 ) -> RowBlock:
     for function in functions:
         block = replace(block, x=function(block.x))
-    if first_target_only and block.y is not None:
-        block = replace(block, y=block.y[:, 0].copy())
+    if target_position is not None and block.y is not None:
+        block = replace(block, y=block.y[:, target_position].copy())
     if target_limits and block.y is not None:
         inside = (target_limits[0] <= block.y) & (block.y <= target_limits[1])
         block = block if inside.all() else block.take(inside)

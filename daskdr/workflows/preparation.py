@@ -76,7 +76,7 @@ def prepare(catalog: Catalog, options: FitOptions) -> Prepared:
 
     classify = False if several else options.classify
     joint = opened(classify)
-    rows = joint.first_target()
+    rows = joint.one_target()
     with ignoring_warnings(RuntimeWarning):  # `_check` sees overflow.
         seen = overview(rows)
     _check(rows, seen, options)
