@@ -11,7 +11,7 @@ import numpy as np
 
 from daskdr.catalog.schema import Schema
 from daskdr.core.arrays import Array
-from daskdr.core.codes import Verdict, unmistakable_codes, verdicts
+from daskdr.core.codes import Verdict, expected_span, unmistakable_codes, verdicts
 from daskdr.core.extremes import Extremes, merge_extremes
 from daskdr.core.lazy import lazy
 from daskdr.core.storable import storable
@@ -131,11 +131,16 @@ class Findings:
         return {self.fields[j]: each.n_lone_zeros for j, each in found if each.n_lone_zeros}
 
     def spans(self) -> dict[str, tuple[float, float]]:
-        """The range of the data in each guessed field that varies."""
+        """Where new data may lie, in each guessed field that varies."""
         spans = list(zip(self.extremes.low.tolist(), self.extremes.high.tolist(), strict=True))
         for j, verdict in self._verdicts.items():
             spans[j] = verdict.low, verdict.high
-        return {self.fields[j]: spans[j] for j in self.guessed if spans[j][0] < spans[j][1]}
+        is_varied = self.extremes.counts[:, -1].astype(bool).tolist()
+        return {
+            self.fields[j]: expected_span(*spans[j], is_varied[j])
+            for j in self.guessed
+            if spans[j][0] < spans[j][1]
+        }
 
     @lazy
     def _verdicts(self) -> dict[int, Verdict]:

@@ -23,14 +23,22 @@ _LIMITS = {
     for bits in (8, 16, 32, 64)
     for limit in (-(2 ** (bits - 1)), 1 - 2 ** (bits - 1), 2 ** (bits - 1) - 1, 2**bits - 1)
 } | {sign * float(np.finfo(dtype).max) for sign in (-1, 1) for dtype in ("f4", "f8")}
-# A stored value, and the code that it spells. The null of the VISTA archives is -9.999995e8.
-_SPELT = sorted({*_NINES, *_POWERS, *_LIMITS, -9.999995e8}, key=lambda code: -len(str(code)))
+_VISTA_NULL = -9.999995e8
+# A stored value, and the code that it spells.
+_SPELT = sorted({*_NINES, *_POWERS, *_LIMITS, _VISTA_NULL}, key=lambda code: -len(str(code)))
 _CODE_OF = {float(np.float32(code)): code for code in _SPELT if abs(code) < 3.5e38}
 _CODE_OF |= {code: code for code in _SPELT}
 _SPELLINGS = np.array(sorted(_CODE_OF))
-_LARGE_CODES = np.array([code for code in _SPELT if abs(code) >= 99])
 # Nines that float32 can tell from a power of ten are a code at a glance.
 _PLAIN_NINES = {c for c in _NINES if str(c).count("9") <= 7}
+# One row with a power of ten may be a deliberate extrapolation. 1e20 is what astropy fills in.
+_LARGE_CODES = np.array(
+    sorted(
+        {code for code in _NINES if abs(code) >= 99 and np.float32(code) % 10}
+        | {code for code in _LIMITS if abs(code) > 255}
+        | {_VISTA_NULL, 1e20}
+    )
+)
 
 # How far a repeated value must lie from the data to be a code, in spans of the data.
 _FAR = 4
@@ -175,11 +183,14 @@ def is_separated(code: float | Array, low: float, high: float) -> Array:
     return np.asarray((gap >= (high - low) / 3) | ((abs(code) >= 9) & (outward >= abs(code) / 2)))
 
 
+def expected_span(low: float, high: float, is_varied: bool) -> tuple[float, float]:
+    """Where the data of new rows may lie. A few values may be counts, which can grow far."""
+    return low, high if is_varied else low + _REMOTE * (high - low)
+
+
 def unmistakable_codes(low: float, high: float) -> list[float]:
-    """The values that can only be codes in new rows of a column that spanned `low` to `high`."""
-    is_remote = np.maximum(low - _LARGE_CODES, _LARGE_CODES - high) >= _REMOTE * (high - low)
-    is_plain = np.isin(_LARGE_CODES, list(_PLAIN_NINES)) & is_separated(_LARGE_CODES, low, high)
-    return list(_LARGE_CODES[is_remote | is_plain].tolist())
+    """The values that are codes even in a single new row, given a column's `expected_span`."""
+    return list(_LARGE_CODES[is_separated(_LARGE_CODES, low, high)].tolist())
 
 
 def is_code(values: Array, codes: Sequence[float]) -> Array:

@@ -115,3 +115,13 @@ def test_masks_and_infinities_are_missing_and_identifiers_stay_exact():
     assert_array_equal(data["f"], [np.nan, 2, 3])
     assert data["id"].values.tolist() == table["id"].tolist()
     assert table["f"][0] == np.inf
+
+
+@pytest.mark.filterwarnings("ignore::daskdr.DaskdrWarning")
+def test_new_rows_may_hold_codes_that_training_lacked_and_may_extrapolate():
+    x = np.column_stack([MAGNITUDES, RANDOM.integers(1, 6, 3000)])
+    model = daskdr.SIR().fit(x, x.sum(axis=1))
+    codes = [[99, 3], [-32768, 3], [1e20, 3], [20, -99], [20, 9999]]
+    data = [[100, 3], [1e6, 3], [-1000, 3], [20, 99]]
+    assert np.isnan(model.transform(np.array(codes))).all()
+    assert np.isfinite(model.transform(np.array(data))).all()
