@@ -19,27 +19,92 @@ _ignored: ContextVar[tuple[type, ...]] = ContextVar("ignored", default=())
 
 
 class InputError(ValueError):
-    """A mistake in the data or the options. The message names the cause and the remedy."""
+    """A mistake in the data or the options. The message names the cause and the remedy.
+
+    Examples
+    --------
+    >>> import daskdr
+    >>> try:
+    ...     daskdr.simulate(rows=-1)
+    ... except daskdr.InputError as error:
+    ...     print(error)
+    `rows` must be ...
+    """
 
 
 class ColumnError(InputError):
-    """A column is absent, ambiguous or of the wrong kind."""
+    """A column is absent, ambiguous or of the wrong kind.
+
+    Examples
+    --------
+    >>> import daskdr
+    >>> try:
+    ...     daskdr.open_catalog({"mass": [1.0, 2.0]})["mas"]
+    ... except daskdr.ColumnError as error:
+    ...     print(error)
+    There is no column 'mas'...
+    """
 
 
 class ReadError(InputError):
-    """A file is absent, damaged or ambiguous."""
+    """A file is absent, damaged or ambiguous.
+
+    Examples
+    --------
+    >>> import daskdr
+    >>> try:
+    ...     daskdr.open_catalog("absent.fits")
+    ... except daskdr.ReadError as error:
+    ...     print("absent.fits" in str(error))
+    True
+    """
 
 
 class OutputError(InputError):
-    """An output cannot be written, or would replace something."""
+    """An output cannot be written, or would replace something.
+
+    Examples
+    --------
+    >>> import daskdr
+    >>> daskdr.save(daskdr.SIR(), "sir.zarr")
+    >>> try:
+    ...     daskdr.save(daskdr.SIR(), "sir.zarr")
+    ... except daskdr.OutputError:
+    ...     daskdr.save(daskdr.SIR(), "sir.zarr", overwrite=True)
+    >>> daskdr.load("sir.zarr")
+    SIR()
+    """
 
 
 class ClusterError(RuntimeError):
-    """The scheduler or the workers were lost. The message names the cause and the remedy."""
+    """The scheduler or the workers were lost. The message names the cause and the remedy.
+
+    Examples
+    --------
+    >>> import daskdr
+    >>> try:  # doctest: +SKIP
+    ...     with daskdr.cluster(scheduler_file="scheduler.json"):
+    ...         daskdr.convert("survey.fits", "survey.zarr")
+    ... except daskdr.ClusterError as error:
+    ...     print(error)
+    >>> issubclass(daskdr.ClusterError, daskdr.InputError)  # The same job may succeed next time.
+    False
+    """
 
 
 class DaskdrWarning(UserWarning):
-    """Something about the data or the fit that the user should know."""
+    """Something about the data or the fit that the user should know.
+
+    Examples
+    --------
+    >>> import warnings, daskdr
+    >>> catalog = daskdr.simulate(rows=2000, columns=3, missing_fraction=0.1)
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("ignore", daskdr.DaskdrWarning)  # Of the code -9999 in g_r.
+    ...     model = daskdr.SIR().fit(catalog[["log_mass", "g_r"]], catalog["ssfr"])
+    >>> list(model.missing_counts_)
+    ['g_r']
+    """
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -41,29 +41,42 @@ def open_catalog(
 
     Parameters
     ----------
-    source
+    source : str, path-like, list or table
         A path, folder, glob or URL, or a list of them; or a NumPy, pandas, Dask, xarray, astropy
         or lsdb object; or a dict of arrays; or a `Catalog` to filter or extend further.
-    where
+    where : str, optional
         An expression. Only the rows for which it is true belong to the catalog.
-    derive
+    derive : dict, optional
         New columns, as a mapping from name to expression. Each may use those before it.
-    missing
+    missing : float, list or dict, optional
         The values that stand for "missing": a number, a list, or a mapping from column to
         either. Codes are guessed for the columns that this leaves open; ``[]`` means none.
-    table
+    table : str or int, optional
         The FITS extension, group or table to read, where a file holds several.
-    format : str, default None
+    format : str, optional
         Overrules the format that the file's first bytes suggest: "text", "csv", "tsv", "ecsv",
         "sextractor", "cds", "mrt", "ipac", "mesa", "daophot", "fixed_width_two_line", "votable",
         "fits", "hdf5" or "parquet". In "csv" and "tsv", # does not begin a comment.
-    delimiter : str, default None
+    delimiter : str, optional
         The character between the cells of text, or "tab" or "space". By default it is guessed.
-    header : int, list of str or "none", default None
+    header : int, list of str or "none", optional
         The line of text that names the columns, counted from 1; or the names, for a file that
         has none; or "none", to number the columns. By default it is guessed.
-    sample_dims
+    sample_dims : str or list of str, optional
         The dimensions of an xarray or a cube that count as rows.
+
+    Returns
+    -------
+    Catalog
+        The lazy table.
+
+    Examples
+    --------
+    >>> import daskdr
+    >>> table = {"g": [18.5, 19.0, 21.0], "r": [17.5, 18.5, 20.5]}
+    >>> catalog = daskdr.open_catalog(table, where="r < 20", derive={"colour": "g - r"})
+    >>> catalog.to_xarray()["colour"].values
+    array([1. , 0.5])
     """
     dims = (sample_dims,) if isinstance(sample_dims, str) else tuple(sample_dims or ()) or None
     if isinstance(source, Catalog):
@@ -81,12 +94,10 @@ def as_catalog(data: Any, role: str, sample_dims: tuple[str, ...] | None = None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Catalog:
-    """A lazy table, made by `open_catalog`.
+class SourceView:
+    """Chosen variables and rows of a source, and how the passes read them.
 
-    ``catalog[name]`` and ``catalog[names]`` are catalogs of those columns, to be given to an
-    estimator as y and X. The name of a vector column stands for all its elements, and
-    ``"flux[2]"`` for one.
+    This is the side of a `Catalog` that the other layers use. It is no part of the public API.
     """
 
     source: Source
@@ -94,94 +105,6 @@ class Catalog:
     variables: tuple[Variable, ...]
     where: str | None
     codes: Codes
-
-    @property
-    def columns(self) -> list[str]:
-        """The names of the columns, stored and derived."""
-        return [variable.name for variable in self.variables]
-
-    def __getitem__(self, names: str | Iterable[str]) -> Catalog:
-        if not isinstance(names, Iterable):
-            raise ColumnError(f"A catalog's columns are chosen by name, not by {names!r}.")
-        chosen: dict[str, Variable] = {}
-        for name in [names] if isinstance(names, str) else names:
-            for variable in self.schema.find(str(name)) or self.schema.unknown(str(name)):
-                chosen[variable.name] = variable
-        if not chosen:
-            raise ColumnError("No columns were chosen.")
-        return self.of(chosen.values())
-
-    def __contains__(self, name: str) -> bool:
-        return bool(self.schema.find(name))
-
-    def __iter__(self) -> Any:
-        return iter(self.columns)
-
-    def __len__(self) -> int:
-        """The number of rows. With a filter, this reads the filter's columns once."""
-        return sum(self.counted(self.plan())[1])
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        columns = [np.asarray(values) for values in self.to_dask().values()]
-        return np.asarray(columns[0] if len(columns) == 1 else np.column_stack(columns), dtype)
-
-    def __repr__(self) -> str:
-        return f"<Catalog of {self._headline()}: {', '.join(self.columns[:20])}>"
-
-    def _repr_html_(self) -> str:
-        import html
-
-        import pandas as pd
-
-        described = {
-            variable.name: {
-                "type": self.dtype_of(variable),
-                "values per row": variable.width or 1,
-                "unit": variable.unit or "",
-                "description": variable.description or "",
-            }
-            for variable in self.variables
-        }
-        table = pd.DataFrame.from_dict(described, orient="index").to_html(max_rows=60)
-        return f"<p><b>Catalog</b> of {html.escape(self._headline())}</p>{table}"
-
-    def _headline(self) -> str:
-        rows = f"{self.source.n_rows:,} {'rows' if self.source.counted else 'partitions'}"
-        where = f", where {self.where}" if self.where else ""
-        return f"{self.source.label}, {rows} × {len(self.variables)} columns{where}"
-
-    def to_xarray(self) -> xr.Dataset:
-        """The columns as a lazy `Dataset`, with NaN for all that is missing.
-
-        One read finds the codes and the number of rows; the values are read when computed.
-        """
-        import xarray as xr
-
-        arrays = self.to_dask()
-        return xr.Dataset(
-            {each.name: self.labelled(arrays[each.name], each) for each in self.variables}
-        )
-
-    def to_dask(self) -> dict[str, Any]:
-        """The columns as Dask arrays. Integers become floats only if some are missing."""
-        bounds = self.plan()
-        reader, found = self.scan_codes(bounds)
-        seen = found.findings.extremes
-        holed = {name for name, n in zip(reader.numeric, seen.n_nonfinite, strict=True) if n}
-        holed |= {name for name in reader.numeric if reader.codes.known(name, 0, 0)}
-        settled, arrays = replace(self, codes=reader.codes), {}
-        for variable, field in zip(self.variables, reader.copies, strict=True):
-            dtype = self.dtype_of(variable)
-            if dtype.kind in "biu" and holed.intersection(reader.elements.get(str(field), ())):
-                dtype = np.dtype(float)
-            blocks = settled.of([variable]).blocks(bounds).map(partial(_filled, dtype))
-            arrays[variable.name] = to_array(
-                blocks, found.lengths, dtype=dtype, width=variable.width, label="column"
-            )
-        return arrays
 
     def labelled(self, values: Any, variable: Variable, columns: Any = None) -> xr.DataArray:
         """Per-row `values` with the source's dimensions. `columns` is (dimension, labels)."""
@@ -198,17 +121,17 @@ class Catalog:
         attrs = {key: text for key, text in described.items() if text}
         return xr.DataArray(values, coords, dims, variable.name, attrs)
 
-    def of(self, variables: Iterable[Variable]) -> Catalog:
+    def of(self, variables: Iterable[Variable]) -> Self:
         """The same rows, with these variables."""
         return replace(self, variables=tuple(variables))
 
-    def scalars(self) -> Catalog:
+    def scalars(self) -> Self:
         """With each vector column replaced by its elements."""
         if all(each.width is None for each in self.variables):
             return self
         return self.of({s.name: s for each in self.variables for s in each.scalars()}.values())
 
-    def extended(self, where: str | None, derive: Mapping[str, str], missing: Missing) -> Catalog:
+    def extended(self, where: str | None, derive: Mapping[str, str], missing: Missing) -> Self:
         """With more derived columns, a further filter, or stated codes."""
         schema = self.schema.extended(derive)
         variables = {v.name: v for v in self.variables} | {n: schema.variables[n] for n in derive}
@@ -216,9 +139,10 @@ class Catalog:
         if self.where:
             formula = f"({self.where}) & ({formula})" if formula else self.where
         codes = self.codes if missing is None else Codes.stated(missing, schema)
-        return Catalog(self.source, schema, tuple(variables.values()), formula, codes)
+        chosen = tuple(variables.values())
+        return replace(self, schema=schema, variables=chosen, where=formula, codes=codes)
 
-    def with_text(self, names: Iterable[str]) -> Catalog:
+    def with_text(self, names: Iterable[str]) -> Self:
         """With these stored columns as they are spelt, if the source is text of no types."""
         if (source := self.source.with_text(set(names))) is self.source:
             return self
@@ -282,6 +206,133 @@ class Catalog:
             Column(each.name, self.dtype_of(each), each.width, None, each.unit, each.description)
             for each in self.variables
         ]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Catalog(SourceView):
+    """A lazy table, made by `open_catalog`.
+
+    ``catalog[name]`` and ``catalog[names]`` are catalogs of those columns, to be given to an
+    estimator as y and X. The name of a vector column stands for all its elements, and
+    ``"flux[2]"`` for one. ``len(catalog)`` counts the rows, and ``np.asarray(catalog)`` loads them.
+
+    Attributes
+    ----------
+    columns : list of str
+        The names of the columns, stored and derived.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> catalog = daskdr.open_catalog({"g": [18.5, 19.0], "r": [17.5, 18.5]})
+    >>> catalog.columns, len(catalog)
+    (['g', 'r'], 2)
+    >>> np.asarray(catalog["r"])
+    array([17.5, 18.5])
+    """
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the columns, stored and derived."""
+        return [variable.name for variable in self.variables]
+
+    def __getitem__(self, names: str | Iterable[str]) -> Catalog:
+        if not isinstance(names, Iterable):
+            raise ColumnError(f"A catalog's columns are chosen by name, not by {names!r}.")
+        chosen: dict[str, Variable] = {}
+        for name in [names] if isinstance(names, str) else names:
+            for variable in self.schema.find(str(name)) or self.schema.unknown(str(name)):
+                chosen[variable.name] = variable
+        if not chosen:
+            raise ColumnError("No columns were chosen.")
+        return self.of(chosen.values())
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self.schema.find(name))
+
+    def __iter__(self) -> Any:
+        return iter(self.columns)
+
+    def __len__(self) -> int:
+        """The number of rows. With a filter, this reads the filter's columns once."""
+        return sum(self.counted(self.plan())[1])
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        columns = [np.asarray(values) for values in self.to_dask().values()]
+        return np.asarray(columns[0] if len(columns) == 1 else np.column_stack(columns), dtype)
+
+    def __dir__(self) -> list[str]:
+        """Tab completion offers only the public API."""
+        return [name for name in super().__dir__() if name[0] == "_" or name in vars(Catalog)]
+
+    def __repr__(self) -> str:
+        return f"<Catalog of {self._headline()}: {', '.join(self.columns[:20])}>"
+
+    def _repr_html_(self) -> str:
+        import html
+
+        import pandas as pd
+
+        described = {
+            variable.name: {
+                "type": self.dtype_of(variable),
+                "values per row": variable.width or 1,
+                "unit": variable.unit or "",
+                "description": variable.description or "",
+            }
+            for variable in self.variables
+        }
+        table = pd.DataFrame.from_dict(described, orient="index").to_html(max_rows=60)
+        return f"<p><b>Catalog</b> of {html.escape(self._headline())}</p>{table}"
+
+    def _headline(self) -> str:
+        rows = f"{self.source.n_rows:,} {'rows' if self.source.counted else 'partitions'}"
+        where = f", where {self.where}" if self.where else ""
+        return f"{self.source.label}, {rows} × {len(self.variables)} columns{where}"
+
+    def to_xarray(self) -> xr.Dataset:
+        """The columns as a lazy `Dataset`, with NaN for all that is missing.
+
+        One read finds the codes and the number of rows; the values are read when computed.
+
+        Returns
+        -------
+        xarray.Dataset
+            A variable for each column, with its unit and description.
+        """
+        import xarray as xr
+
+        arrays = self.to_dask()
+        return xr.Dataset(
+            {each.name: self.labelled(arrays[each.name], each) for each in self.variables}
+        )
+
+    def to_dask(self) -> dict[str, Any]:
+        """The columns as Dask arrays. Integers become floats only if some are missing.
+
+        Returns
+        -------
+        dict of dask.array.Array
+            An array for each column's name, with NaN for all that is missing.
+        """
+        bounds = self.plan()
+        reader, found = self.scan_codes(bounds)
+        seen = found.findings.extremes
+        holed = {name for name, n in zip(reader.numeric, seen.n_nonfinite, strict=True) if n}
+        holed |= {name for name in reader.numeric if reader.codes.known(name, 0, 0)}
+        settled, arrays = replace(self, codes=reader.codes), {}
+        for variable, field in zip(self.variables, reader.copies, strict=True):
+            dtype = self.dtype_of(variable)
+            if dtype.kind in "biu" and holed.intersection(reader.elements.get(str(field), ())):
+                dtype = np.dtype(float)
+            blocks = settled.of([variable]).blocks(bounds).map(partial(_filled, dtype))
+            arrays[variable.name] = to_array(
+                blocks, found.lengths, dtype=dtype, width=variable.width, label="column"
+            )
+        return arrays
 
 
 def is_location(data: Any) -> bool:

@@ -43,25 +43,35 @@ def cluster(
 
     Parameters
     ----------
-    workers
+    workers : int, optional
         Start this many worker processes. They listen on loopback only, over TLS with a key that
         is made for this job, so no other process can join them.
-    threads
+    threads : int, optional
         Threads of each such worker (1 by default) or, with no cluster, of this process.
-    memory_limit
+    memory_limit : str or int, optional
         Memory of each such worker, such as ``"2GB"``. By default they share the machine's.
-    scheduler, scheduler_file
-        Join the scheduler at this address, or the one that wrote this file. With neither, and
-        no `workers`, ``DASK_SCHEDULER_ADDRESS`` is used if it is set.
-    wait
+    scheduler : str, optional
+        Join the scheduler at this address. If no cluster is named, ``DASK_SCHEDULER_ADDRESS`` is
+        used if it is set.
+    scheduler_file : str or path-like, optional
+        Join the scheduler that wrote this file.
+    wait : float, optional
         Seconds to wait for the scheduler (30 by default), and for a worker whenever there is
         none (120).
-    performance_report
+    performance_report : str or path-like, optional
         Write Dask's performance report to this HTML file when the work succeeds. Needs Bokeh.
 
     Yields
     ------
     distributed.Client or None
+        The cluster's client; None on local threads.
+
+    Examples
+    --------
+    >>> import daskdr
+    >>> with daskdr.cluster(threads=2):
+    ...     daskdr.inspect(daskdr.simulate(rows=1000, columns=3)).n_rows
+    1000
     """
     import dask
 

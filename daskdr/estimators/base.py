@@ -41,8 +41,17 @@ class Estimator(BaseEstimator):
 
         Parameters
         ----------
-        X, y, sample_weight
-            Catalogs, or NumPy, pandas, Dask or xarray objects, in any mixture and chunking.
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The columns. The inputs may be of different kinds and chunkings.
+        y : Catalog or array-like, optional
+            The target. Only an estimator that has none may omit it.
+        sample_weight : Catalog or array-like, optional
+            A weight for each row.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         return self._fit(X, y, sample_weight, None)
 
@@ -176,9 +185,18 @@ class GroupedEstimator(Estimator):
 
         Parameters
         ----------
-        X, y, sample_weight
-            Catalogs, or NumPy, pandas, Dask or xarray objects, in any mixture and chunking.
-        groups
-            A label for each row. Rows that share one are left out together in cross-validation.
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The columns. The inputs may be of different kinds and chunkings.
+        y : Catalog or array-like, optional
+            The target. Only an estimator that has none may omit it.
+        sample_weight : Catalog or array-like, optional
+            A weight for each row.
+        groups : Catalog or array-like, optional
+            A label for each row. Rows that share one stay together in folds and resamples.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         return self._fit(X, y, sample_weight, groups)

@@ -55,18 +55,50 @@ class IndexPredictor(TransformerMixin, GroupedEstimator, Predictor):
         return self._by_feature(self._directions.mean)
 
     def transform(self, X: Any) -> Any:
-        """The indices of each row; NaN for a row that lacks a value."""
+        """The indices of each row.
+
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The rows. The result is lazy if they are.
+
+        Returns
+        -------
+        array of shape (n_rows, n_components)
+            NaN for a row that has no prediction.
+        """
         columns = ("component", self.get_feature_names_out())
         return self._apply(X, self._model.indices, "index", columns)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """The names of the indices."""
+        """The names of the indices.
+
+        Parameters
+        ----------
+        input_features : array-like of str, optional
+            Not used. scikit-learn's pipelines pass it.
+
+        Returns
+        -------
+        ndarray of shape (n_components,)
+            The names, as objects.
+        """
         return np.array(self._model.index_names, object)
 
     def formula(self, component: int = 0, *, digits: int | None = None) -> str:
         """An index as an expression in the columns' names and units, which `derive` accepts.
 
-        It is exact by default. With `digits`, each coefficient is rounded to that many.
+        Parameters
+        ----------
+        component : int, default 0
+            Which index, counted from 0.
+        digits : int, optional
+            Round each coefficient to this many digits. By default they are exact.
+
+        Returns
+        -------
+        str
+            The expression.
         """
         whole_number("component", component, 0, self.n_components_ - 1)
         return self._model.formula(component, digits)
@@ -112,7 +144,14 @@ class IndexModel(IndexPredictor):
         return link.factor if isinstance(link, WidenedLink) else 1.0
 
     def to_xarray(self) -> xr.Dataset:
-        """The directions, the selection and the formulas, with labels."""
+        """The directions, the selection and the formulas, with labels.
+
+        Returns
+        -------
+        xarray.Dataset
+            ``components``, ``mean``, ``selected`` and ``formula``, and the stages' ``eigenvalues``
+            and ``counts`` if they have them.
+        """
         import xarray as xr
 
         check_is_fitted(self)
@@ -138,7 +177,18 @@ class IndexModel(IndexPredictor):
         return result
 
     def without_selection(self, rows: Rows) -> Self:
-        """The same pipeline on all columns, given the rows of this fit. It takes one more read."""
+        """The same pipeline on all columns, given the rows of this fit. It takes one more read.
+
+        Parameters
+        ----------
+        rows : Rows
+            The rows that this model was fitted to, as `analyze` opens them.
+
+        Returns
+        -------
+        IndexRegression or IndexClassifier
+            A fitted copy, or this model if it uses every column.
+        """
         if self.support_.all():
             return self
         other = copy(self)
@@ -227,33 +277,47 @@ class IndexRegression(IndexModel, Regressor):
 
     Parameters
     ----------
-    reducer
+    reducer : reducer, optional
         Finds the indices. The default is ``SIR()``.
-    selector
-        Chooses the columns on which the reducer is fitted again, such as ``CSS()``. By default
-        all columns are kept.
-    smoother
+    selector : CSS or LassoSelector, optional
+        Chooses the columns on which the reducer is fitted again. By default all are kept.
+    smoother : estimator, optional
         Estimates the link. The default is ``KernelRegression()``.
-    columns
-        Transforms single columns beforehand, as `IndexRegressionCV` may choose to.
+    columns : ColumnTreatment, optional
+        Transforms single columns beforehand.
     features : sequence of int, optional
         The positions of the columns to keep, in place of a selector's choice.
-    random_state
+    random_state : int, default 0
         Seeds the row keys, which decide samples and folds.
 
     Attributes
     ----------
     model_ : FittedModel
         All that predictions depend on, as one immutable value.
-    reducer_, selector_, smoother_
+    reducer_, selector_, smoother_ : estimator
         The fitted stages. `reducer_` knows only the selected columns; `full_reducer_` knows all.
-    components_ : array of shape (n_components, n_features)
+    components_ : ndarray of shape (n_components, n_features)
         The directions in the columns' units, with zero for a column that was not selected.
-    support_ : boolean array of shape (n_features,)
+    support_ : ndarray of bool of shape (n_features,)
         The columns that new rows must have.
     widening_ : float
-        Stretches intervals about the median. `IndexRegressionCV` sets it above 1 where validated
-        errors exceed the residuals of the fit.
+        The factor by which intervals are stretched about the median.
+    n_samples_ : int
+        The number of rows used.
+    missing_counts_ : dict
+        For each column that lacked values, how many rows did.
+
+    References
+    ----------
+    Girard & Saracco (2014), EAS Publications Series 66, 167.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(1000, 3))
+    >>> model = daskdr.IndexRegression().fit(X, np.tanh(X[:, 0]))
+    >>> model.predict([[1.0, 0.0, 0.0]]).round(1)
+    array([0.8])
     """
 
     def _default_smoother(self) -> Predictor:
@@ -265,8 +329,51 @@ class IndexRegression(IndexModel, Regressor):
 class IndexClassifier(IndexModel, Classifier):
     """Predict a class from a few linear combinations of the columns.
 
-    The options and attributes are those of `IndexRegression`, with ``KernelClassifier()`` as the
-    default smoother. Labels may be text.
+    Labels may be text. Clean predictors are read twice, the second time only if selected.
+
+    Parameters
+    ----------
+    reducer : reducer, optional
+        Finds the indices. The default is ``SIR()``.
+    selector : CSS or LassoSelector, optional
+        Chooses the columns on which the reducer is fitted again. By default all are kept.
+    smoother : estimator, optional
+        Estimates the link. The default is ``KernelClassifier()``.
+    columns : ColumnTreatment, optional
+        Transforms single columns beforehand.
+    features : sequence of int, optional
+        The positions of the columns to keep, in place of a selector's choice.
+    random_state : int, default 0
+        Seeds the row keys, which decide samples and folds.
+
+    Attributes
+    ----------
+    model_ : FittedModel
+        All that predictions depend on, as one immutable value.
+    reducer_, selector_, smoother_ : estimator
+        The fitted stages. `reducer_` knows only the selected columns; `full_reducer_` knows all.
+    components_ : ndarray of shape (n_components, n_features)
+        The directions in the columns' units, with zero for a column that was not selected.
+    support_ : ndarray of bool of shape (n_features,)
+        The columns that new rows must have.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, in the order of the columns of `predict_proba`.
+    n_samples_ : int
+        The number of rows used.
+    missing_counts_ : dict
+        For each column that lacked values, how many rows did.
+
+    References
+    ----------
+    Girard & Saracco (2014), EAS Publications Series 66, 167.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(1000, 3))
+    >>> model = daskdr.IndexClassifier().fit(X, np.where(X[:, 0] > 0, "red", "blue"))
+    >>> model.predict([[2.0, 0.0, 0.0], [-2.0, 0.0, 0.0]]).tolist()
+    ['red', 'blue']
     """
 
     def _default_smoother(self) -> Predictor:

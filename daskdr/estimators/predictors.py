@@ -33,7 +33,18 @@ class Predictor(Estimator):
     model_: FittedModel
 
     def predict_outside(self, X: Any) -> Any:
-        """1 for each row that is far from the training rows, else 0; NaN if it lacks a value."""
+        """Flag the rows that lie outside the training rows, where the model extrapolates.
+
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The rows. The result is lazy if they are.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            1 for a row that is far from them, else 0; NaN if it has no prediction.
+        """
         return self._apply(X, self._model.outside, "outside")
 
     @property
@@ -55,25 +66,72 @@ class Regressor(RegressorMixin, Predictor):
     """A predictor of a numeric target."""
 
     def predict(self, X: Any) -> Any:
-        """The conditional mean of each row; NaN for a row that lacks a value.
+        """The conditional mean of each row.
 
         NumPy and pandas give a NumPy array, Dask a lazy Dask array, and xarray or a `Catalog` a
         lazy `DataArray`.
+
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The rows. The result is lazy if they are.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            NaN for a row that has no prediction.
         """
         return self._in_target_units(X, self._model.mean, "prediction")
 
     def predict_quantiles(self, X: Any, quantiles: Any) -> Any:
-        """Conditional quantiles of the target: a column for each level. They never cross."""
+        """Conditional quantiles of the target: a column for each level. They never cross.
+
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The rows. The result is lazy if they are.
+        quantiles : float or array-like of shape (n_levels,)
+            The levels, strictly between 0 and 1.
+
+        Returns
+        -------
+        array of shape (n_rows, n_levels)
+            NaN for a row that has no prediction.
+        """
         levels = checked_levels(quantiles)
         function = partial(self._model.quantiles, levels=levels)
         return self._in_target_units(X, function, "prediction", ("quantile", levels))
 
     def predict_std(self, X: Any) -> Any:
-        """The standard deviation of the target about the prediction, for each row."""
+        """The standard deviation of the target about the prediction, for each row.
+
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The rows. The result is lazy if they are.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            NaN for a row that has no prediction.
+        """
         return self._in_target_units(X, self._model.deviation, "standard_deviation")
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Any, Any]:
-        """The lower and upper ends of a central interval that holds `coverage` of new rows."""
+        """The lower and upper ends of a central interval that holds `coverage` of new rows.
+
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The rows. The result is lazy if they are.
+        coverage : float, default 0.9
+            The share of rows that the interval holds, strictly between 0 and 1.
+
+        Returns
+        -------
+        tuple of two arrays of shape (n_rows,)
+            The lower ends and the upper ends. NaN for a row that has no prediction.
+        """
         tail = (1 - number("coverage", coverage, 0, 1, closed=False)) / 2
         ends = self.predict_quantiles(X, [tail, 1 - tail])
         return ends[..., 0], ends[..., 1]
@@ -143,7 +201,22 @@ class Regressor(RegressorMixin, Predictor):
         return self._in_target_units(X, self._model.mode, "mode")
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² over the rows that lack no value, from one read."""
+        """R² over the rows that lack no value, from one read.
+
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The rows.
+        y : Catalog or array-like
+            The true values.
+        sample_weight : Catalog or array-like, optional
+            A weight for each row.
+
+        Returns
+        -------
+        float
+            1 for perfect predictions, and 0 for ones as good as the mean.
+        """
         rows = self._scored_rows(X, y, sample_weight)
         return r_squared(rows, self._model.mean)
 
@@ -159,17 +232,54 @@ class Classifier(ClassifierMixin, Predictor):
         return np.asarray(self._model.inputs.classes)
 
     def predict_proba(self, X: Any) -> Any:
-        """The probability of each of `classes_`; NaN for a row that lacks a value."""
+        """The probability of each of `classes_`.
+
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The rows. The result is lazy if they are.
+
+        Returns
+        -------
+        array of shape (n_rows, n_classes)
+            NaN for a row that has no prediction.
+        """
         return self._apply(X, self._model.mean, "probability", ("class", self.classes_))
 
     def predict(self, X: Any) -> Any:
-        """The most probable class. A row that lacks a value gets NaN, or None among text labels."""
+        """The most probable class.
+
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The rows. The result is lazy if they are.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            A row that has no prediction gets NaN, or None among text labels.
+        """
         function = partial(most_probable, self._model.mean, self.classes_)
         fill = np.nan if self.classes_.dtype.kind in "biuf" else None
         return self._apply(X, function, "prediction", dtype=self.classes_.dtype, fill=fill)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy over the rows that lack no value."""
+        """The accuracy over the rows that lack no value.
+
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The rows.
+        y : Catalog or array-like
+            The true classes.
+        sample_weight : Catalog or array-like, optional
+            A weight for each row.
+
+        Returns
+        -------
+        float
+            The share of rows whose most probable class is the true one.
+        """
         rows = self._scored_rows(X, y, sample_weight)
         return accuracy(rows, self._model.mean, self.classes_)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -32,13 +32,11 @@ from daskdr.passes.statistics import (
 _ENOUGH_GROUPS = 32
 
 
-@storable
 @dataclass(frozen=True, repr=False, eq=False)
-class Summary:
-    """The moments of a catalog, from which reducers, selectors and tests work without a read.
+class MomentTables:
+    """The tables of moments of one read, and the views of them that reducers take.
 
-    `daskdr.summarize` makes one, and `daskdr.save` stores it. ``summary[names]`` is the summary
-    of some of its columns, over the same rows.
+    This is the side of a `Summary` that the other layers use. It is no part of the public API.
     """
 
     inputs: Inputs
@@ -51,29 +49,10 @@ class Summary:
     """Where each column stood among the `n_read` that were read."""
     n_read: int
 
-    def __repr__(self) -> str:
-        targets = ", ".join(variable.name for variable in self.inputs.targets)
-        return f"<Summary of {self.n_samples:,} rows, {self.n_features} columns and {targets}>"
-
-    @property
-    def n_samples(self) -> int:
-        """The number of rows used."""
-        return self.inputs.n_samples
-
-    @property
-    def n_features(self) -> int:
-        """The number of columns."""
-        return len(self.inputs.features)
-
-    @property
-    def names(self) -> list[str]:
-        """The names of the columns."""
-        return self.inputs.names
-
     @property
     def total(self) -> Moments:
         """The moments of the columns over all rows."""
-        joint, p = self.tables["joint"], self.n_features
+        joint, p = self.tables["joint"], len(self.positions)
         assert joint.cross is not None
         return Moments(joint.origin[:p], joint.weight, joint.offset[:p], joint.cross[:p, :p])
 
@@ -91,15 +70,12 @@ class Summary:
         """The statistic of this kind, which is an empty one if it was not kept."""
         return next((each for each in self.statistics if isinstance(each, kind)), None) or kind()
 
-    def __getitem__(self, names: str | Sequence[str]) -> Summary:
-        return self.columns(positions_among(self.names, names))
-
-    def columns(self, positions: Sequence[int] | Array) -> Summary:
+    def columns(self, positions: Sequence[int] | Array) -> Self:
         """The summary of the columns at these positions."""
         chosen = np.asarray(positions, int)
-        if np.array_equal(chosen, np.arange(self.n_features)):
+        if np.array_equal(chosen, np.arange(len(self.positions))):
             return self
-        terms = np.arange(self.n_features, len(self.tables["joint"].origin))
+        terms = np.arange(len(self.positions), len(self.tables["joint"].origin))
         subsets = [each.subset(chosen) for each in self.statistics]
         void = {name for _, names in subsets for name in names}
 
@@ -146,20 +122,20 @@ class Summary:
         """The moments of the columns followed by the terms of a basis."""
         bases = self.get(Bases).fitted
         widths, place = [each.n_terms for each in bases.values()], list(bases).index(basis)
-        terms = self.n_features + sum(widths[:place]) + np.arange(widths[place])
-        return self.tables["joint"].columns(np.append(np.arange(self.n_features), terms))
+        terms = len(self.positions) + sum(widths[:place]) + np.arange(widths[place])
+        return self.tables["joint"].columns(np.append(np.arange(len(self.positions)), terms))
 
-    def resampled(self, times: Array) -> Summary:
+    def resampled(self, times: Array) -> Self:
         """The summary of the groups, each counted so many times."""
         return replace(self, tables={name: each.pool(times) for name, each in self.groups.items()})
 
-    def replicates(self, count: int, seed: int) -> Iterator[Summary]:
+    def replicates(self, count: int, seed: int) -> Iterator[Self]:
         """Bootstrap replicates, which draw the groups with replacement."""
         filled = self.groups["joint"].weight > 0
         draws = np.random.default_rng(seed).multinomial(filled.sum(), filled / filled.sum(), count)
         return map(self.resampled, draws.astype(float))
 
-    def without(self, variances: Array) -> Summary:
+    def without(self, variances: Array) -> Self:
         """With these error variances taken from every covariance."""
 
         def corrected(table: Moments) -> Moments:
@@ -175,7 +151,7 @@ class Summary:
         )
         return replace(self.omitting(Errors), tables=tables, groups=groups)
 
-    def omitting(self, kind: type[Statistic]) -> Summary:
+    def omitting(self, kind: type[Statistic]) -> Self:
         """As if a statistic that has no table had not been kept."""
         return replace(self, statistics=tuple(s for s in self.statistics if type(s) is not kind))
 
@@ -183,11 +159,60 @@ class Summary:
         """What `needs` asks for and is absent, with the option of `summarize` that keeps it."""
         for each in needs.statistics:
             wanted = each.for_target(len(self.inputs.targets), self.inputs.classes is not None)
-            if absent := self.get(type(each)).lacks(wanted, self.n_samples):
+            if absent := self.get(type(each)).lacks(wanted, self.inputs.n_samples):
                 return absent
         if min(needs.n_groups, _ENOUGH_GROUPS) > self.n_groups:
             return f"random groups of rows (n_groups={needs.n_groups})"
         return None
+
+
+@storable
+@dataclass(frozen=True, repr=False, eq=False)
+class Summary(MomentTables):
+    """The moments of a catalog, from which reducers, selectors and tests work without a read.
+
+    `daskdr.summarize` makes one, and `daskdr.save` stores it. ``summary[names]`` is the summary
+    of some of its columns, over the same rows.
+
+    Attributes
+    ----------
+    n_samples : int
+        The number of rows used.
+    n_features : int
+        The number of columns.
+    names : list of str
+        The names of the columns.
+
+    Examples
+    --------
+    >>> import daskdr
+    >>> catalog = daskdr.simulate(rows=1000, columns=3)
+    >>> summary = daskdr.summarize(catalog[["log_mass", "g_r", "d4000"]], catalog["ssfr"])
+    >>> summary[["g_r", "d4000"]]
+    <Summary of 1,000 rows, 2 columns and ssfr>
+    """
+
+    def __repr__(self) -> str:
+        targets = ", ".join(variable.name for variable in self.inputs.targets)
+        return f"<Summary of {self.n_samples:,} rows, {self.n_features} columns and {targets}>"
+
+    @property
+    def n_samples(self) -> int:
+        """The number of rows used."""
+        return self.inputs.n_samples
+
+    @property
+    def n_features(self) -> int:
+        """The number of columns."""
+        return len(self.inputs.features)
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the columns."""
+        return self.inputs.names
+
+    def __getitem__(self, names: str | Sequence[str]) -> Summary:
+        return self.columns(positions_among(self.names, names))
 
 
 def positions_among(names: list[str], columns: Any) -> list[int]:

@@ -12,7 +12,25 @@ from daskdr.catalog.writing import check_table_output, write_table
 
 @dataclass(frozen=True)
 class Conversion:
-    """What `convert` wrote: where, how many rows, and which columns."""
+    """What `convert` wrote.
+
+    Attributes
+    ----------
+    output : str
+        Where it is.
+    n_rows : int
+        The number of rows.
+    columns : tuple of str
+        The names of the columns.
+
+    Examples
+    --------
+    >>> import daskdr
+    >>> catalog = daskdr.simulate(rows=1000, columns=3)
+    >>> written = daskdr.convert(catalog, "survey.csv", columns=["g_r", "ssfr"])
+    >>> written.n_rows, written.columns
+    (1000, ('g_r', 'ssfr'))
+    """
 
     output: str
     n_rows: int
@@ -34,14 +52,30 @@ def convert(
 
     Parameters
     ----------
-    source, **options
-        As for `open_catalog`.
-    output
+    source : str, path-like, list or table
+        Anything that `open_catalog` takes.
+    output : str or path-like
         A path or URL, whose extension picks the format.
-    columns
+    columns : list of str, optional
         The columns to copy; by default, all.
-    overwrite
-        Replace what daskdr wrote there before.
+    overwrite : bool, default False
+        Replace what daskdr wrote there before. Nothing else is ever replaced.
+    **options : dict
+        The keywords of `open_catalog`, such as `where` and `missing`.
+
+    Returns
+    -------
+    Conversion
+        What was written.
+
+    Examples
+    --------
+    >>> import daskdr
+    >>> catalog = daskdr.simulate(rows=1000, columns=3)
+    >>> daskdr.convert(catalog, "survey.zarr").n_rows
+    1000
+    >>> daskdr.open_catalog("survey.zarr").columns
+    ['objid', 'log_mass', 'g_r', 'd4000', 'ssfr']
     """
     check_table_output(output, overwrite=overwrite, inputs=[source])
     catalog = open_catalog(source, **options)

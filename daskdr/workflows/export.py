@@ -28,12 +28,25 @@ def export_link(model: GivenModel, output: PathLike, *, overwrite: bool = False)
 
     Parameters
     ----------
-    model
+    model : estimator, str or path-like
         A fitted index model, its saved store, or the folder that `analyze` wrote.
-    output
+    output : str or path-like
         A path or URL ending in .ecsv, or in any other extension that `predict` takes.
-    overwrite
-        Replace what daskdr wrote there before.
+    overwrite : bool, default False
+        Replace what daskdr wrote there before. Nothing else is ever replaced.
+
+    Returns
+    -------
+    Prediction
+        The table's `output`, `n_rows` and `columns`.
+
+    Examples
+    --------
+    >>> import daskdr
+    >>> catalog = daskdr.simulate(rows=1000, columns=3)
+    >>> model = daskdr.IndexRegression().fit(catalog[["log_mass", "g_r"]], catalog["ssfr"])
+    >>> daskdr.export_link(model, "link.ecsv").columns[:3]
+    ('index_1', 'prediction', 'quantile_0.05')
     """
     check_table_output(output, overwrite=overwrite, inputs=[store_of(model)])
     fitted = opened_model(model)

@@ -24,19 +24,29 @@ class ColumnSummary:
 
     Attributes
     ----------
-    name, type, unit, description
+    name, type : str
         As stored. A type reads like ``float32``, ``float32[5]`` or ``text``.
-    minimum, maximum
+    unit, description : str or None
+        As stored, if the file has them.
+    minimum, maximum : float or None
         The range of the values that are not missing; None for text.
-    n_missing
+    n_missing : int
         The rows in which the column is missing, by a null or by a code.
-    codes, doubtful
+    codes, doubtful : tuple of float
         The values taken for "missing", and those that may be but are kept as data.
-    rows_cost
+    rows_cost : int
         The rows that a fit of the default columns loses by having this one too. It is estimated
         from a sample if more than 5,000 rows are incomplete.
-    notes
+    notes : tuple of str
         Whether it is constant, an identifier, an uncertainty or a combination of other columns.
+
+    Examples
+    --------
+    >>> import daskdr
+    >>> found = daskdr.inspect({"g": [18.5, 19.0, 20.5], "r": [17.5, float("nan"), 19.0]})
+    >>> r = found.columns[1]
+    >>> r.name, r.minimum, r.maximum, r.n_missing
+    ('r', 17.5, 19.0, 1)
     """
 
     name: str
@@ -58,14 +68,21 @@ class Inspection:
 
     Attributes
     ----------
-    label
+    label : str
         The catalog's name.
-    n_rows, n_complete
+    n_rows, n_complete : int
         The rows that pass the filter, and those of them that have every numeric value.
-    columns
+    columns : tuple of ColumnSummary
         A summary of each column.
-    unread
+    unread : dict
         What else the file holds, and why it cannot be read as a column.
+
+    Examples
+    --------
+    >>> import daskdr
+    >>> found = daskdr.inspect({"g": [18.5, 19.0, 20.5], "r": [17.5, float("nan"), 19.0]})
+    >>> found.n_rows, found.n_complete
+    (3, 2)
     """
 
     label: str
@@ -94,8 +111,22 @@ def inspect(source: Any, **options: Any) -> Inspection:
 
     Parameters
     ----------
-    source, **options
-        As for `open_catalog`.
+    source : str, path-like, list or table
+        Anything that `open_catalog` takes.
+    **options : dict
+        The keywords of `open_catalog`, such as `where` and `missing`.
+
+    Returns
+    -------
+    Inspection
+        What was found. It prints as a table.
+
+    Examples
+    --------
+    >>> import daskdr
+    >>> found = daskdr.inspect(daskdr.simulate(rows=1000, columns=3, missing_fraction=0.1))
+    >>> {column.name: column.codes for column in found.columns if column.codes}
+    {'g_r': (-9999.0,)}
     """
     catalog = open_catalog(source, **options)
     unread = {**catalog.source.left_out, **catalog.source.faults}

@@ -56,17 +56,30 @@ def simulate(
 
     Parameters
     ----------
-    output
+    output : str or path-like, optional
         Write the catalog here, in the format that the name ends in. Without it, rows are
         generated whenever they are read.
-    rows, columns
-        The number of rows, and of float32 predictors. ``objid`` and ``ssfr`` come on top.
-    missing_fraction
+    rows : int, default 100_000
+        The number of rows.
+    columns : int, default 47
+        The number of float32 predictors, at least 3. ``objid`` and ``ssfr`` come on top.
+    missing_fraction : float, default 0.0
         The share of rows that lack a value: NaN in the last predictor, or -9999 in ``g_r``.
-    seed
+    seed : int, default 0
         The same seed gives the same rows on any cluster.
-    overwrite
-        Replace an earlier output.
+    overwrite : bool, default False
+        Replace what daskdr wrote there before. Nothing else is ever replaced.
+
+    Returns
+    -------
+    Catalog
+        The simulated rows.
+
+    Examples
+    --------
+    >>> import daskdr
+    >>> daskdr.simulate(rows=1000, columns=3).columns
+    ['objid', 'log_mass', 'g_r', 'd4000', 'ssfr']
     """
     if not (output is None or is_location(output)):
         raise InputError(f"The output must be a path, not {output!r}. For a size, pass rows=.")

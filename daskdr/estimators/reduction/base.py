@@ -30,7 +30,19 @@ _MOST_TRUSTED = 0.25
 
 
 class TooFewRowsError(InputError):
-    """There are no more rows than columns, so only a regularised method can fit."""
+    """There are no more rows than columns, so only a regularised method can fit.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(40, 60))
+    >>> try:
+    ...     model = daskdr.SIR().fit(X, X[:, 0])
+    ... except daskdr.TooFewRowsError:
+    ...     model = daskdr.RegularizedSIR().fit(X, X[:, 0])
+    >>> model.components_.shape
+    (1, 60)
+    """
 
 
 class Reducer(TransformerMixin, Estimator):
@@ -66,10 +78,19 @@ class Reducer(TransformerMixin, Estimator):
 
         Parameters
         ----------
-        X, y, sample_weight
-            Catalogs, or NumPy, pandas, Dask or xarray objects. X may be a `Summary`, alone.
-        groups : optional
-            Labels of rows that folds and resamples must keep together.
+        X : Catalog, Summary, array, DataFrame, or a Dask or xarray object
+            The columns. A `Summary` is given alone.
+        y : Catalog or array-like, optional
+            The target, unless X is a `Summary`.
+        sample_weight : Catalog or array-like, optional
+            A weight for each row.
+        groups : Catalog or array-like, optional
+            A label for each row. Rows that share one stay together in folds and resamples.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         if not isinstance(X, Summary):
             return self._fit(X, y, sample_weight, groups)
@@ -77,7 +98,18 @@ class Reducer(TransformerMixin, Estimator):
         return self._fit_summary(X)
 
     def transform(self, X: Any) -> Any:
-        """The indices of each row: lazy for lazy input, and NaN where a value is missing."""
+        """The indices of each row.
+
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The rows. The result is lazy if they are.
+
+        Returns
+        -------
+        array of shape (n_rows, n_components)
+            NaN for a row that lacks a value.
+        """
         check_is_fitted(self)
         used = self._used_features()
         function = partial(project, self.mean_[used], self.components_[:, used])
@@ -85,12 +117,29 @@ class Reducer(TransformerMixin, Estimator):
         return self._apply(X, function, "index", ("component", labels))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """The names of the indices: index_1, index_2 and so on."""
+        """The names of the indices: index_1, index_2 and so on.
+
+        Parameters
+        ----------
+        input_features : array-like of str, optional
+            Not used. scikit-learn's pipelines pass it.
+
+        Returns
+        -------
+        ndarray of shape (n_components,)
+            The names, as objects.
+        """
         check_is_fitted(self)
         return np.array(index_names(self.n_components_), object)
 
     def to_xarray(self) -> xr.Dataset:
-        """The directions, means and eigenvalues, with labels."""
+        """The directions, means and eigenvalues, with labels.
+
+        Returns
+        -------
+        xarray.Dataset
+            ``components``, ``mean`` and ``eigenvalues``.
+        """
         import xarray as xr
 
         check_is_fitted(self)

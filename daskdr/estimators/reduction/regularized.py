@@ -114,8 +114,8 @@ class RegularizedSIR(SliceMeansReducer):
         An axis of variance δ is weighted by 1/(δ + τ), by δ/(δ² + τ), or by 1/δ on the leading axes
         alone. "rsir" (Zhong et al. 2005) is ridge with the divisor n − 1, tuned by the bootstrap.
     strength : float, list of float or "cv", default "cv"
-        τ, or candidates for it. For "pca" it is the number of axes, or below 1 their share of the
-        variance. The choice is by 8-fold cross-validation.
+        The value of τ, or candidates for it. For "pca" it is the number of axes, or below 1 their
+        share of the variance. The choice is by 8-fold cross-validation.
     n_principal : int, optional
         Use only this many leading axes.
     standardize : bool, default False

@@ -36,10 +36,9 @@ def save(model: Any, path: PathLike, *, overwrite: bool = False) -> None:
 
     Examples
     --------
-    >>> import tempfile, daskdr
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     daskdr.save(daskdr.SIR(n_slices=5), f"{folder}/sir.zarr")
-    ...     daskdr.load(f"{folder}/sir.zarr")
+    >>> import daskdr
+    >>> daskdr.save(daskdr.SIR(n_slices=5), "sir.zarr")
+    >>> daskdr.load("sir.zarr")
     SIR(n_slices=5)
     """
     from daskdr.estimators.saving.schema import SCHEMA
@@ -70,10 +69,9 @@ def load(path: PathLike) -> Any:
 
     Examples
     --------
-    >>> import tempfile, daskdr
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     daskdr.save(daskdr.CSS(subset_size=3), f"{folder}/css.zarr")
-    ...     daskdr.load(f"{folder}/css.zarr").subset_size
+    >>> import daskdr
+    >>> daskdr.save(daskdr.CSS(subset_size=3), "css.zarr")
+    >>> daskdr.load("css.zarr").subset_size
     3
     """
     location = Location.of(path)

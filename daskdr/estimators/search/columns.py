@@ -25,17 +25,25 @@ class ColumnTreatment(OneToOneFeatureMixin, TransformerMixin, Estimator):
 
     Parameters
     ----------
-    method : {"monotone", "clipped", "raw"}
+    method : {"monotone", "clipped", "raw"}, default "monotone"
         ``"monotone"`` takes ``arcsinh((x - centre) / width)``, a logarithm that allows any sign,
         with the constants that make the column nearest to normal. ``"clipped"`` cuts a column
         at its 0.5% and 99.5% quantiles. ``"raw"`` changes nothing.
-    random_state
+    random_state : int, default 0
         Seeds the sample from which quantiles are taken.
 
     Attributes
     ----------
     changed_ : boolean array of shape (n_features,)
         The columns that are transformed.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(1000, 3))
+    >>> X[:, 0] = np.exp(2 * X[:, 0])
+    >>> daskdr.ColumnTreatment().fit(X).changed_
+    array([ True, False, False])
     """
 
     _needs_target: ClassVar[bool] = False
@@ -45,13 +53,30 @@ class ColumnTreatment(OneToOneFeatureMixin, TransformerMixin, Estimator):
         self.random_state = random_state
 
     def transform(self, X: Any) -> Any:
-        """The treated columns; NaN throughout for a row that lacks a value."""
+        """The treated columns.
+
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The rows. The result is lazy if they are.
+
+        Returns
+        -------
+        array of shape (n_rows, n_features)
+            NaN throughout for a row that lacks a value.
+        """
         check_is_fitted(self)
         columns = ("feature", self.get_feature_names_out())
         return self._apply(X, self.treatment_.apply, "treated", columns)
 
     def to_xarray(self) -> xr.Dataset:
-        """Each treated column as an expression, with labels."""
+        """Each treated column as an expression, with labels.
+
+        Returns
+        -------
+        xarray.Dataset
+            ``changed`` and ``formula``.
+        """
         import xarray as xr
 
         check_is_fitted(self)

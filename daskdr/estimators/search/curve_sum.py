@@ -51,13 +51,29 @@ class CurveSumEstimator(GroupedEstimator, Predictor):
 
         The first columns belong to the inputs, in order. For a classifier they are log odds of
         the last class.
+
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The rows. The result is lazy if they are.
+
+        Returns
+        -------
+        array of shape (n_rows, n_curves)
+            NaN for a row that lacks a value.
         """
         check_is_fitted(self)
         function = partial(in_double, self._link.curves)
         return self._apply(X, function, "curve", ("curve", self._curve_names()))
 
     def to_xarray(self) -> xr.Dataset:
-        """The combination of the inputs that each curve runs along, with labels."""
+        """The combination of the inputs that each curve runs along, with labels.
+
+        Returns
+        -------
+        xarray.Dataset
+            ``axes``, by curve and feature.
+        """
         import xarray as xr
 
         check_is_fitted(self)
@@ -111,20 +127,56 @@ class CurveSumRegression(CurveSumEstimator, Regressor):
     n_neighbors : float, optional
         Average the curves with a local linear fit to about this many rows of the sample. The two
         err in different ways, so their mean often beats both.
-    max_rows : int
+    max_rows : int, default 100_000
         The size of the sample that shapes the curves.
-    random_state : int
+    random_state : int, default 0
         Seeds the sample.
 
     Attributes
     ----------
     n_curves_ : int
         How many curves are summed.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(1000, 3))
+    >>> model = daskdr.CurveSumRegression().fit(X, X[:, 0] ** 2 + X[:, 1])
+    >>> model.predict([[1.0, 1.0, 0.0]]).round(1)
+    array([2.])
     """
 
 
 class CurveSumClassifier(CurveSumEstimator, Classifier):
     """Predict the log odds of each class as a sum of smooth curves, one of each input.
 
-    The options and attributes are those of `CurveSumRegression`. Labels may be text.
+    The curves are those of `CurveSumRegression`. Labels may be text.
+
+    Parameters
+    ----------
+    n_curves : int, optional
+        Any curves beyond one per input run along fitted combinations of the inputs, which lets
+        the inputs interact.
+    n_neighbors : float, optional
+        Average the curves with a local linear fit to about this many rows of the sample. The two
+        err in different ways, so their mean often beats both.
+    max_rows : int, default 100_000
+        The size of the sample that shapes the curves.
+    random_state : int, default 0
+        Seeds the sample.
+
+    Attributes
+    ----------
+    n_curves_ : int
+        How many curves are summed.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, in the order of the columns of `predict_proba`.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(1000, 3))
+    >>> model = daskdr.CurveSumClassifier().fit(X, np.where(X[:, 0] > 0, "red", "blue"))
+    >>> model.predict([[2.0, 0.0, 0.0], [-2.0, 0.0, 0.0]]).tolist()
+    ['red', 'blue']
     """

@@ -31,16 +31,16 @@ class RefinedIndices(Reducer):
 
     Parameters
     ----------
-    reducer
+    reducer : reducer, optional
         Gives the first directions, and their number. The default is ``SIR()``.
     n_components : int, optional
         The number of indices, if not the reducer's. Any more start from the residuals.
-    orthogonal : bool
+    orthogonal : bool, default True
         Whether to turn the indices into uncorrelated ones. If not, each keeps a curve of its own
         where the link is a sum of such curves, which suits `CurveSumRegression`.
-    max_rows : int
+    max_rows : int, default 100_000
         The size of the sample.
-    random_state : int
+    random_state : int, default 0
         Seeds the sample and the folds.
 
     Attributes
@@ -54,6 +54,14 @@ class RefinedIndices(Reducer):
         The share of the link's squared slope that lies along each index, then zeros.
     cv_results_ : dict of arrays
         As in `IndexRegressionCV`.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(1000, 3))
+    >>> model = daskdr.RefinedIndices().fit(X, np.tanh(X[:, 0]))
+    >>> abs(model.components_).round(1)
+    array([[1., 0., 0.]])
     """
 
     _first_moment = False

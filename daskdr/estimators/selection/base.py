@@ -30,14 +30,19 @@ class Selector(TransformerMixin, Estimator):
 
         Parameters
         ----------
-        X, y, sample_weight : Catalog, or NumPy, pandas, Dask or xarray object
-            The columns, the target and optional weights. X may be a `Summary`, alone.
-        groups : same types, optional
-            Labels of rows that the reducer's folds and resamples must keep together.
+        X : Catalog, Summary, array, DataFrame, or a Dask or xarray object
+            The columns. A `Summary` is given alone.
+        y : Catalog or array-like, optional
+            The target, unless X is a `Summary`.
+        sample_weight : Catalog or array-like, optional
+            A weight for each row.
+        groups : Catalog or array-like, optional
+            A label for each row. Rows that share one stay together in folds and resamples.
 
         Returns
         -------
         self
+            The fitted estimator.
         """
         if not isinstance(X, Summary):
             return self._fit(X, y, sample_weight, groups)
@@ -45,23 +50,62 @@ class Selector(TransformerMixin, Estimator):
         return self._finish(X, self._new_reducer().fit(X, y, sample_weight, groups=groups))
 
     def get_support(self, indices: bool = False) -> Array:
-        """Which columns were chosen: a mask, or their positions."""
+        """Which columns were chosen: a mask, or their positions.
+
+        Parameters
+        ----------
+        indices : bool, default False
+            Return the positions of the columns in place of a mask.
+
+        Returns
+        -------
+        ndarray
+            A mask of shape (n_features,), or the positions.
+        """
         check_is_fitted(self)
         return np.flatnonzero(self.support_) if indices else self.support_.copy()
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """The names of the chosen columns."""
+        """The names of the chosen columns.
+
+        Parameters
+        ----------
+        input_features : array-like of str, optional
+            The names of all the columns. By default, those seen in the fit.
+
+        Returns
+        -------
+        ndarray of shape (n_selected,)
+            The names, as objects.
+        """
         check_is_fitted(self)
         names = self._inputs.names if input_features is None else input_features
         return np.array(names, object)[self.get_support()]
 
     def transform(self, X: Any) -> Any:
-        """The chosen columns. A row that lacks one of them is NaN throughout."""
+        """The chosen columns.
+
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The rows. The result is lazy if they are.
+
+        Returns
+        -------
+        array of shape (n_rows, n_selected)
+            NaN throughout for a row that lacks one of them.
+        """
         check_is_fitted(self)
         return self._apply(X, np.array, "selected", ("feature", self.get_feature_names_out()))
 
     def to_xarray(self) -> xr.Dataset:
-        """The selection, with labels."""
+        """The selection, with labels.
+
+        Returns
+        -------
+        xarray.Dataset
+            The mask ``selected``.
+        """
         import xarray as xr
 
         return xr.Dataset(

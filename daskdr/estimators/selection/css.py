@@ -106,7 +106,13 @@ class CSS(Selector):
         self.random_state = random_state
 
     def to_xarray(self) -> xr.Dataset:
-        """The selection, the counts and the scores, with labels."""
+        """The selection, the counts and the scores, with labels.
+
+        Returns
+        -------
+        xarray.Dataset
+            ``selected``, ``counts`` and ``scores``.
+        """
         result = super().to_xarray()
         result["counts"] = ("feature", self.counts_, {"chance_level": self.chance_level_})
         result["scores"] = ("submodel", self.scores_)

@@ -30,12 +30,38 @@ class DensityEstimator(DensityMixin, Estimator):
     _needs_target: ClassVar[bool] = False
 
     def score_samples(self, X: Any) -> Any:
-        """The log density at each row; NaN for a row that lacks a value. Lazy if X is."""
+        """The log density at each row.
+
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The rows. The result is lazy if they are.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            NaN for a row that lacks a value.
+        """
         check_is_fitted(self)
         return self._apply(X, self._log_density(), "log_density")
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The total log density of the rows that lack no value."""
+        """The total log density of the rows that lack no value.
+
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The rows.
+        y : None, optional
+            Not used. scikit-learn's pipelines pass it.
+        sample_weight : Catalog or array-like, optional
+            A weight for each row.
+
+        Returns
+        -------
+        float
+            The weighted sum of the log densities.
+        """
         return log_likelihood(self._scored_rows(X, None, sample_weight), self._log_density())
 
     def _log_density(self) -> Callable[[Array], Array]:

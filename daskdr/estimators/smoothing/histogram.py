@@ -70,7 +70,13 @@ class Histogram(DensityEstimator):
         self.range = range
 
     def to_xarray(self) -> xr.Dataset:
-        """The counts and the density, over the middles of the bins."""
+        """The counts and the density, over the middles of the bins.
+
+        Returns
+        -------
+        xarray.Dataset
+            ``bin_count`` and ``bin_density``, with a dimension for each input.
+        """
         import xarray as xr
 
         check_is_fitted(self)

@@ -53,6 +53,16 @@ class LocalEstimator(WindowEstimator, GroupedEstimator, Predictor):
 
         They are the window's total kernel weight; the degree used (-1 in a gap, where the nearest
         rows answer); and the distance from the training rows, above 1 where `predict_outside` is 1.
+
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The rows. The result is lazy if they are.
+
+        Returns
+        -------
+        array of shape (n_rows, 3)
+            NaN for a row that lacks a value.
         """
         columns = "diagnostic", list(_DIAGNOSTICS)
         return self._apply(X, partial(in_double, self._link.diagnose), "diagnostics", columns)

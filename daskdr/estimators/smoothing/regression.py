@@ -107,14 +107,35 @@ class KernelRegression(LocalEstimator, Regressor):
         self.random_state = random_state
 
     def standard_error(self, X: Any) -> Any:
-        """The standard error of each prediction. It leaves out the bias that smoothing causes."""
+        """The standard error of each prediction. It leaves out the bias that smoothing causes.
+
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The rows. The result is lazy if they are.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            NaN for a row that has no prediction.
+        """
         function = partial(in_double, self._link.standard_error)
         return self._in_target_units(X, function, "standard_error")
 
     def predict_derivative(self, X: Any, order: int = 1) -> Any:
-        """Derivatives of the local polynomial along each input: a column for each.
+        """The derivative of the local polynomial along each input.
 
-        `order` may not exceed `degree`. They are NaN where the guard had to lower the degree.
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The rows. The result is lazy if they are.
+        order : int, default 1
+            The order of the derivative. It may not exceed `degree`.
+
+        Returns
+        -------
+        array of shape (n_rows, n_features)
+            NaN where too few rows were near to fit that degree.
         """
         check_is_fitted(self)
         if whole_number("order", order, 1) > self._curve.window.degree:

@@ -51,7 +51,13 @@ class WindowEstimator(Estimator):
     cv_results_: dict[str, Array]
 
     def to_xarray(self) -> xr.Dataset:
-        """The bandwidth and the cross-validation results, with labels."""
+        """The bandwidth and the cross-validation results, with labels.
+
+        Returns
+        -------
+        xarray.Dataset
+            ``bandwidth``, and each entry of `cv_results_` with ``cv_`` before its name.
+        """
         import xarray as xr
 
         check_is_fitted(self)

@@ -25,7 +25,30 @@ def coefficients(
 ) -> Axes:
     """Each selected column's coefficient in each index, per standard deviation of the column.
 
-    Bars are one standard error: the model's own, or `errors` in the shape of ``components_``.
+    Bars are one standard error.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted index model, such as an `IndexRegression` or an `IndexRegressionCV`.
+    errors : ndarray of shape (n_components, n_features), optional
+        The standard errors of ``components_``. By default, the model's own if it has any.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn in.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 4))
+    >>> y = np.tanh(X[:, 0] + X[:, 1]) + 0.1 * rng.normal(size=500)
+    >>> model = daskdr.IndexRegression().fit(X, y)
+    >>> ax = daskdr.plot.coefficients(model)
     """
     pipeline, ax = index_model_of(model), style.axes(ax)
     used, spreads = np.flatnonzero(pipeline.support_), column_spreads(pipeline.model_)
@@ -61,7 +84,29 @@ def coefficients(
 
 
 def eigenvalues(model: Estimator, *, ax: Axes | None = None) -> Axes:
-    """The leading eigenvalues of a reducer, or of an index model's before selection."""
+    """The leading eigenvalues of a reducer, or of an index model's before selection.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted reducer or index model.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn in.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 4))
+    >>> y = np.tanh(X[:, 0] + X[:, 1]) + 0.1 * rng.normal(size=500)
+    >>> model = daskdr.SIR().fit(X, y)
+    >>> ax = daskdr.plot.eigenvalues(model)
+    """
     reducer = stage_of(model, "full_reducer_")
     values = np.asarray(reducer.eigenvalues_)[:_MOST_EIGENVALUES]
     ax, order = style.axes(ax), np.arange(1, len(values) + 1)
@@ -73,7 +118,29 @@ def eigenvalues(model: Estimator, *, ax: Axes | None = None) -> Axes:
 
 
 def selection_counts(model: Estimator, *, ax: Axes | None = None) -> Axes:
-    """How often each column occurs in the submodels that `CSS` kept, beside the chance level."""
+    """How often each column occurs in the submodels that `CSS` kept, beside the chance level.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted `CSS`, or a model whose selector is one.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn in.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 4))
+    >>> y = np.tanh(X[:, 0] + X[:, 1]) + 0.1 * rng.normal(size=500)
+    >>> model = daskdr.CSS(subset_size=2).fit(X, y)
+    >>> ax = daskdr.plot.selection_counts(model)
+    """
     selector = stage_of(model, "selector_")
     if not hasattr(selector, "counts_"):
         raise InputError("This figure needs a fitted CSS, or a model whose selector is one.")
@@ -91,7 +158,33 @@ def selection_counts(model: Estimator, *, ax: Axes | None = None) -> Axes:
 def simplified_against_full(
     model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = None
 ) -> Axes:
-    """The first index of the selected columns, against the nearest that all columns give."""
+    """The first index of the selected columns, against the nearest that all columns give.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted index model, such as an `IndexRegression` or an `IndexRegressionCV`.
+    X : Catalog, array, DataFrame, or a Dask or xarray object
+        The rows, of which a sample is drawn; or the `training` or `scored` rows of an `Analysis`.
+    y : Catalog or array-like, optional
+        The true values, unless X comes from an `Analysis`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn in.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 4))
+    >>> y = np.tanh(X[:, 0] + X[:, 1]) + 0.1 * rng.normal(size=500)
+    >>> model = daskdr.IndexRegression(selector=daskdr.CSS(subset_size=2)).fit(X, y)
+    >>> ax = daskdr.plot.simplified_against_full(model, X, y)
+    """
     observed, pipeline = Observed.of(model, X, y, all_features=True), pipeline_of(model)
     assert observed.all_x is not None
     full, treatment = pipeline.full_reducer_, pipeline.columns_ and pipeline.columns_.treatment_

@@ -19,7 +19,33 @@ _MOST_CLASSES = 12
 def predicted_against_true(
     model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = None
 ) -> Axes:
-    """The prediction against the truth; for classes, the share of each that goes to each."""
+    """The prediction against the truth; for classes, the share of each that goes to each.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted index model, such as an `IndexRegression` or an `IndexRegressionCV`.
+    X : Catalog, array, DataFrame, or a Dask or xarray object
+        The rows, of which a sample is drawn; or the `training` or `scored` rows of an `Analysis`.
+    y : Catalog or array-like, optional
+        The true values, unless X comes from an `Analysis`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn in.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 4))
+    >>> y = np.tanh(X[:, 0] + X[:, 1]) + 0.1 * rng.normal(size=500)
+    >>> model = daskdr.IndexRegression().fit(X, y)
+    >>> ax = daskdr.plot.predicted_against_true(model, X, y)
+    """
     observed, ax = Observed.of(model, X, y), style.axes(ax)
     if observed.classes is not None:
         _draw_confusion(ax, observed)
@@ -35,7 +61,33 @@ def predicted_against_true(
 
 
 def residuals(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
-    """Prediction less truth against the prediction, with its running median and 68% range."""
+    """Prediction less truth against the prediction, with its running median and 68% range.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted index model, such as an `IndexRegression` or an `IndexRegressionCV`.
+    X : Catalog, array, DataFrame, or a Dask or xarray object
+        The rows, of which a sample is drawn; or the `training` or `scored` rows of an `Analysis`.
+    y : Catalog or array-like, optional
+        The true values, unless X comes from an `Analysis`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn in.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 4))
+    >>> y = np.tanh(X[:, 0] + X[:, 1]) + 0.1 * rng.normal(size=500)
+    >>> model = daskdr.IndexRegression().fit(X, y)
+    >>> ax = daskdr.plot.residuals(model, X, y)
+    """
     observed, ax = _of_regression(model, X, y), style.axes(ax)
     prediction, residual = observed.prediction, observed.prediction - observed.y
     reach = max(map(abs, style.span(residual)))
@@ -54,7 +106,33 @@ def residuals(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None =
 
 
 def coverage(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
-    """The share of rows inside their interval, against the share that it claims to hold."""
+    """The share of rows inside their interval, against the share that it claims to hold.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted index model, such as an `IndexRegression` or an `IndexRegressionCV`.
+    X : Catalog, array, DataFrame, or a Dask or xarray object
+        The rows, of which a sample is drawn; or the `training` or `scored` rows of an `Analysis`.
+    y : Catalog or array-like, optional
+        The true values, unless X comes from an `Analysis`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn in.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 4))
+    >>> y = np.tanh(X[:, 0] + X[:, 1]) + 0.1 * rng.normal(size=500)
+    >>> model = daskdr.IndexRegression().fit(X, y)
+    >>> ax = daskdr.plot.coverage(model, X, y)
+    """
     observed, ax = _of_regression(model, X, y), style.axes(ax)
     shares = np.average(observed.covered(_COVERAGES), axis=0, weights=observed.weight)
     errors = np.sqrt(_COVERAGES * (1 - _COVERAGES) / len(observed.y))
@@ -68,6 +146,31 @@ def calibration(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None
     """How often a class is the true one, against the probability that it was given.
 
     Of two classes the second is judged; of more, each row's likeliest.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted `IndexClassifier` or `IndexClassifierCV`.
+    X : Catalog, array, DataFrame, or a Dask or xarray object
+        The rows, of which a sample is drawn; or the `training` or `scored` rows of an `Analysis`.
+    y : Catalog or array-like, optional
+        The true values, unless X comes from an `Analysis`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn in.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 4))
+    >>> y = np.tanh(X[:, 0] + X[:, 1]) + 0.1 * rng.normal(size=500)
+    >>> model = daskdr.IndexClassifier().fit(X, y > 0)
+    >>> ax = daskdr.plot.calibration(model, X, y > 0)
     """
     observed = Observed.of(model, X, y)
     if observed.classes is None:

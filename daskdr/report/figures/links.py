@@ -25,6 +25,31 @@ def link(model: IndexPredictor, X: Any = None, y: Any = None, *, ax: Axes | None
 
     With more indices, the map is the mean prediction over the first two. X and y are drawn beneath
     the curve, and bound the map. By default they are the rows that the link has kept.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted index model, such as an `IndexRegression` or an `IndexRegressionCV`.
+    X : Catalog, array, DataFrame, or a Dask or xarray object, optional
+        The rows, of which a sample is drawn; or the `training` or `scored` rows of an `Analysis`.
+    y : Catalog or array-like, optional
+        The true values, unless X comes from an `Analysis`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn in.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 4))
+    >>> y = np.tanh(X[:, 0] + X[:, 1]) + 0.1 * rng.normal(size=500)
+    >>> model = daskdr.IndexRegression().fit(X, y)
+    >>> ax = daskdr.plot.link(model, X, y)
     """
     fitted, ax = index_model_of(model).model_, style.axes(ax)
     weight: Array | None
@@ -50,6 +75,33 @@ def target_against_index(
     """The target against one index; for classes, the histogram of the index in each.
 
     The index after the model's last is the next direction of its reducer, if it has one.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted index model, such as an `IndexRegression` or an `IndexRegressionCV`.
+    X : Catalog, array, DataFrame, or a Dask or xarray object
+        The rows, of which a sample is drawn; or the `training` or `scored` rows of an `Analysis`.
+    y : Catalog or array-like, optional
+        The true values, unless X comes from an `Analysis`.
+    component : int, default 0
+        Which index, counted from 0.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn in.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 4))
+    >>> y = np.tanh(X[:, 0] + X[:, 1]) + 0.1 * rng.normal(size=500)
+    >>> model = daskdr.IndexRegression().fit(X, y)
+    >>> ax = daskdr.plot.target_against_index(model, X, y)
     """
     observed = Observed.of(
         model, X, y, all_features=component >= index_model_of(model).n_components_
@@ -72,7 +124,33 @@ def target_against_index(
 
 
 def index_plane(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
-    """The rows in the plane of the first two indices, coloured by their target."""
+    """The rows in the plane of the first two indices, coloured by their target.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted index model, such as an `IndexRegression` or an `IndexRegressionCV`.
+    X : Catalog, array, DataFrame, or a Dask or xarray object
+        The rows, of which a sample is drawn; or the `training` or `scored` rows of an `Analysis`.
+    y : Catalog or array-like, optional
+        The true values, unless X comes from an `Analysis`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn in.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 4))
+    >>> y = np.tanh(X[:, 0] + X[:, 1]) + 0.1 * rng.normal(size=500)
+    >>> model = daskdr.IndexRegression().fit(X, y)
+    >>> ax = daskdr.plot.index_plane(model, X, y)
+    """
     observed = Observed.of(model, X, y, all_features=index_model_of(model).n_components_ == 1)
     first, second, ax = _index(observed, 0), _index(observed, 1), style.axes(ax)
     ax.set(xlabel="Index 1", ylabel="Index 2")

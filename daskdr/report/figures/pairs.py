@@ -26,6 +26,31 @@ def pairs(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = Non
     """Each pair of the weightiest selected columns and the target, with their histograms.
 
     Classes get colours instead of panels of their own.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted index model, such as an `IndexRegression` or an `IndexRegressionCV`.
+    X : Catalog, array, DataFrame, or a Dask or xarray object
+        The rows, of which a sample is drawn; or the `training` or `scored` rows of an `Analysis`.
+    y : Catalog or array-like, optional
+        The true values, unless X comes from an `Analysis`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn in.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 4))
+    >>> y = np.tanh(X[:, 0] + X[:, 1]) + 0.1 * rng.normal(size=500)
+    >>> model = daskdr.IndexRegression().fit(X, y)
+    >>> ax = daskdr.plot.pairs(model, X, y)
     """
     observed = Observed.of(model, X, y)
     names, columns = _paired_columns(observed)

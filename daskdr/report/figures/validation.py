@@ -17,7 +17,29 @@ _TOP: dict[str, Any] = {"horizontalalignment": "center", "verticalalignment": "t
 
 
 def cross_validation(model: Estimator, *, ax: Axes | None = None) -> Axes:
-    """The leave-one-out error of each bandwidth tried by a smoother, or by a model's link."""
+    """The leave-one-out error of each bandwidth tried by a smoother, or by a model's link.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted kernel smoother, or a model whose link is one.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn in.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 4))
+    >>> y = np.tanh(X[:, 0] + X[:, 1]) + 0.1 * rng.normal(size=500)
+    >>> model = daskdr.IndexRegression().fit(X, y)
+    >>> ax = daskdr.plot.cross_validation(model)
+    """
     smoother = stage_of(model, "smoother_")
     if not hasattr(smoother, "n_neighbors_"):
         raise InputError("This figure needs a kernel smoother, or a model whose link is one.")
@@ -41,7 +63,29 @@ def cross_validation(model: Estimator, *, ax: Axes | None = None) -> Axes:
 
 
 def error_by_components(model: IndexPredictor, *, ax: Axes | None = None) -> Axes:
-    """A search's validated error against the number of indices. Zero indices is the mean."""
+    """A search's validated error against the number of indices. Zero indices is the mean.
+
+    Parameters
+    ----------
+    model : IndexRegressionCV or IndexClassifierCV
+        A fitted search.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn in.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 4))
+    >>> y = np.tanh(X[:, 0] + X[:, 1]) + 0.1 * rng.normal(size=500)
+    >>> model = daskdr.IndexRegressionCV(max_components=1).fit(X, y)
+    >>> ax = daskdr.plot.error_by_components(model)
+    """
     ax = _ladder(model, "error_by_components_", "n_components", ax)
     ax.set_xticks(model.error_by_components_["n_components"])
     ax.set_xlabel("Number of indices")
@@ -49,7 +93,29 @@ def error_by_components(model: IndexPredictor, *, ax: Axes | None = None) -> Axe
 
 
 def error_by_columns(model: IndexPredictor, *, ax: Axes | None = None) -> Axes:
-    """A search's validated error against the number of columns kept."""
+    """A search's validated error against the number of columns kept.
+
+    Parameters
+    ----------
+    model : IndexRegressionCV or IndexClassifierCV
+        A fitted search.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn in.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 4))
+    >>> y = np.tanh(X[:, 0] + X[:, 1]) + 0.1 * rng.normal(size=500)
+    >>> model = daskdr.IndexRegressionCV(max_components=1).fit(X, y)
+    >>> ax = daskdr.plot.error_by_columns(model)
+    """
     ax = _ladder(model, "error_by_columns_", "n_columns", ax)
     counts = model.error_by_columns_["n_columns"]
     if counts.max() > 15:
