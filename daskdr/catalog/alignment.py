@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from daskdr.catalog.catalog import Catalog, as_catalog
-from daskdr.catalog.missing import Codes
+from daskdr.catalog.missing import Codes, Findings, merge_findings
 from daskdr.catalog.reader import Reader, Values
-from daskdr.catalog.scanning import plan_bounds
+from daskdr.catalog.scanning import plan_bounds, settle_codes
 from daskdr.catalog.source import Table
 from daskdr.core.arrays import Array
 from daskdr.engine.blocks import Blocks, zip_blocks
 from daskdr.engine.scheduling import active_client, block_bytes
-from daskdr.engine.verbs import collect
+from daskdr.engine.verbs import collect, scan
 from daskdr.errors import InputError
+
+Result = TypeVar("Result")
 
 _HELD_BLOCKS = 2
 
@@ -50,6 +53,32 @@ class Aligned:
                 self.bounds[role] = kept
         self.n_blocks = len(bounds) - 1
         self._held: dict[int, list[Table]] = {}
+
+    def with_role(self, role: str, catalog: Catalog) -> Aligned:
+        """With a role, new or replaced, whose columns are of the first catalog's table."""
+        other = copy(self)
+        other.catalogs = self.catalogs | {role: catalog}
+        other.readers = self.readers | {role: catalog.reader()}
+        other.bounds = self.bounds | {role: next(iter(self.bounds.values()))}
+        return other
+
+    def scan(
+        self,
+        role: str,
+        reader: Reader,
+        summarize: Callable[[Values], Result],
+        merge: Callable[[list[Result]], Result],
+        *,
+        label: str,
+    ) -> Result:
+        """A pass over some columns of one role, under the codes that all their rows show."""
+
+        def read(readers: dict[str, Reader], again: bool) -> tuple[dict[str, Findings], Result]:
+            pairs = self.blocks(readers, profiled=True).map(partial(_with_findings, summarize))
+            findings, result = scan(pairs, partial(_merge_with_findings, merge), label=label)
+            return {role: findings}, result
+
+        return settle_codes({role: reader}, read)[2]
 
     def hold(self, readers: Mapping[str, Reader], label: str) -> None:
         """Read the columns of these roles once for all passes, if they take little memory."""
@@ -97,6 +126,20 @@ class Aligned:
         if not (others := [name for name in names if name not in held[0]]):
             return Blocks.of(*held)
         return zip_blocks(source.blocks(others, bounds), Blocks.of(*held)).map(_joined)
+
+
+def _with_findings(
+    summarize: Callable[[Values], Result], roles: dict[str, Values]
+) -> tuple[Findings, Result]:
+    (values,) = roles.values()
+    return values.findings, summarize(values)
+
+
+def _merge_with_findings(
+    merge: Callable[[list[Result]], Result], parts: list[tuple[Findings, Result]]
+) -> tuple[Findings, Result]:
+    findings, results = zip(*parts, strict=True)
+    return merge_findings(findings), merge(list(results))
 
 
 def _compact(table: Table) -> Table:

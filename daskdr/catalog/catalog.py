@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from daskdr.catalog.containers import as_source
+from daskdr.catalog.levels import Label
 from daskdr.catalog.missing import Codes, Missing
 from daskdr.catalog.reader import Reader, Values
 from daskdr.catalog.scanning import CodeScan, plan_bounds, read_blocks, scan_codes
@@ -105,6 +106,8 @@ class SourceView:
     variables: tuple[Variable, ...]
     where: str | None
     codes: Codes
+    levels: Mapping[str, tuple[Label, ...]] = field(default_factory=dict)
+    tags_gaps: bool = False
 
     def labelled(self, values: Any, variable: Variable, columns: Any = None) -> xr.DataArray:
         """Per-row `values` with the source's dimensions. `columns` is (dimension, labels)."""
@@ -152,15 +155,23 @@ class SourceView:
 
     def dtype_of(self, variable: Variable) -> np.dtype[Any]:
         """The type of a variable's values, in native byte order; `object` for text."""
-        if (field := self.schema.field_of(variable)) is None:
+        if (copied := self.schema.field_of(variable)) is None:
             return np.dtype(float)
-        column = self.schema.fields[field].column
+        column = self.schema.fields[copied].column
         column = self.source.columns.get(column.name, column)  # `prepare` may have widened it.
         return np.dtype(object) if column.is_text else column.dtype.newbyteorder("=")
 
     def reader(self, *, verbatim: bool = False) -> Reader:
         """What turns a stored block into this catalog's values."""
-        return Reader(self.schema, self.variables, self.where, self.codes, verbatim=verbatim)
+        return Reader(
+            self.schema,
+            self.variables,
+            self.where,
+            self.codes,
+            verbatim=verbatim,
+            levels=self.levels,
+            tags_gaps=self.tags_gaps,
+        )
 
     def plan(self) -> Array:
         """The stored row numbers at which to cut this catalog into blocks."""
@@ -324,9 +335,9 @@ class Catalog(SourceView):
         holed = {name for name, n in zip(reader.numeric, seen.n_nonfinite, strict=True) if n}
         holed |= {name for name in reader.numeric if reader.codes.known(name, 0, 0)}
         settled, arrays = replace(self, codes=reader.codes), {}
-        for variable, field in zip(self.variables, reader.copies, strict=True):
+        for variable, copied in zip(self.variables, reader.copies, strict=True):
             dtype = self.dtype_of(variable)
-            if dtype.kind in "biu" and holed.intersection(reader.elements.get(str(field), ())):
+            if dtype.kind in "biu" and holed.intersection(reader.elements.get(str(copied), ())):
                 dtype = np.dtype(float)
             blocks = settled.of([variable]).blocks(bounds).map(partial(_filled, dtype))
             arrays[variable.name] = to_array(

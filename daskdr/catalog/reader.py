@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
 
 from daskdr.catalog.expression import Expression
+from daskdr.catalog.levels import Label, level_numbers
 from daskdr.catalog.missing import Codes, Findings
 from daskdr.catalog.schema import ROW_NUMBER, Schema, Variable
 from daskdr.catalog.source import Table
 from daskdr.core.arrays import Array, take_rows
 from daskdr.core.codes import is_code
 from daskdr.core.extremes import extremes
+from daskdr.core.gaps import NULL, gaps_of, kinds_of_cells
 from daskdr.core.lazy import lazy
 
 
@@ -22,6 +24,8 @@ class Reader:
     """How to compute some variables from a block of stored columns.
 
     With `verbatim`, stored variables pass through unscreened, as identifiers and labels must.
+    A variable that has `levels` is read as their numbers. With `tags_gaps`, the matrix holds the
+    NaN of its kind in each gap.
     """
 
     def __init__(
@@ -32,10 +36,14 @@ class Reader:
         codes: Codes,
         *,
         verbatim: bool = False,
+        levels: Mapping[str, Sequence[Label]] | None = None,
+        tags_gaps: bool = False,
     ) -> None:
         self.variables = tuple(variables)
         self.codes = codes
         self.where = where
+        self.levels = {v.name: levels[v.name] for v in variables if levels and v.name in levels}
+        self.tags_gaps = tags_gaps
         self.copies = [schema.field_of(variable) for variable in variables]
         formulas = [v.formula for v, name in zip(variables, self.copies, strict=True) if not name]
         self.expressions = {text: Expression(text) for text in {*formulas, where} if text}
@@ -53,7 +61,7 @@ class Reader:
         self.numbered = schema.virtual_row_number and ROW_NUMBER in self.fields
         stored = dict.fromkeys(field.column.name for field in self.fields.values())
         self.stored = tuple(name for name in stored if name != ROW_NUMBER or not self.numbered)
-        self.plain = tuple(self.copies) == self.numeric[: len(self.copies)]
+        self.plain = not self.levels and tuple(self.copies) == self.numeric[: len(self.copies)]
         self.runs = self._find_runs()
 
     def with_codes(self, codes: Codes) -> Reader:
@@ -117,35 +125,40 @@ class Values:
         """Scalar variables as floats, at `rows` of those kept. Entries in `gaps` are not data."""
         if self.kept is not None:
             rows = self.kept if rows is None else self.kept[rows]
-        if rows is None:
-            return self._matrix
-        if self.reader.plain and "_floats" not in vars(self):
-            return self._side_by_side(rows)[:, : len(self.reader.copies)]
-        return take_rows(self._matrix, rows)
+        reader = self.reader
+        if rows is not None and reader.plain and not (reader.tags_gaps or "_floats" in vars(self)):
+            return self._side_by_side(rows)[:, : len(reader.copies)]
+        matrix = self._tagged if reader.tags_gaps else self._matrix
+        return matrix if rows is None else take_rows(matrix, rows)
 
     def gaps(self) -> Array | None:
         """Which entries of `matrix` are missing; None if it is known that none is."""
-        if not self.reader.plain:
-            gaps = np.isnan(self._matrix)
-        elif (missing := self._screening[0]) is not None:
-            gaps = missing[:, : len(self.reader.copies)]
-        else:
-            return None
-        return gaps if self.kept is None else take_rows(gaps, self.kept)
+        gaps = self._gaps
+        return gaps if gaps is None or self.kept is None else take_rows(gaps, self.kept)
+
+    def gap_cells(self) -> tuple[Array, Array]:
+        """The row and the column in `matrix` of each gap. Gaps are few, so a list is quickest."""
+        return self._gap_cells if self.kept is None else _true_cells(self.gaps())
 
     def incomplete(self) -> tuple[Array | None, Array]:
         """Which rows lack a value (None if none does), and how many lack each variable."""
-        gaps, width = self.gaps(), len(self.reader.variables)
-        if gaps is None or not gaps.any():
-            return None, np.zeros(width, np.int64)
-        # Gaps are few, so listing them beats reducing along each axis.
-        if gaps.flags.f_contiguous:
-            columns, rows = np.divmod(np.flatnonzero(gaps.T), len(gaps))
-        else:
-            rows, columns = np.divmod(np.flatnonzero(gaps), width)
-        holed = np.zeros(len(gaps), bool)
+        rows, columns = self.gap_cells()
+        counts = np.bincount(columns, minlength=len(self.reader.variables))
+        if not len(rows):
+            return None, counts
+        holed = np.zeros(self.n_rows, bool)
         holed[rows] = True
-        return holed, np.bincount(columns, minlength=width)
+        return holed, counts
+
+    def scalar(self, position: int) -> Array:
+        """One scalar variable: as text, or else as float64 with NaN for what is missing."""
+        return self._scalar(position) if self.kept is None else self._scalar(position)[self.kept]
+
+    def _scalar(self, position: int) -> Array:
+        variable, name = self.reader.variables[position], self.reader.copies[position]
+        if name is None:
+            return self._computed(variable)
+        return self.numbers(name) if name in self.reader.position else self.stored(name)
 
     def columns(self) -> Table:
         """Each variable in its own type, with what is missing masked or NaN."""
@@ -205,9 +218,57 @@ class Values:
         if reader.plain:
             return self._floats[:, : len(reader.copies)]
         matrix = np.empty((self.n_stored, len(reader.copies)), order="F")
-        for j, (variable, name) in enumerate(zip(reader.variables, reader.copies, strict=True)):
-            matrix[:, j] = self.numbers(name) if name else self._computed(variable)
+        for j, variable in enumerate(reader.variables):
+            values, levels = self._scalar(j), reader.levels.get(variable.name)
+            matrix[:, j] = values if levels is None else level_numbers(values, levels)
         return matrix
+
+    @lazy
+    def _gaps(self) -> Array | None:
+        if not self.reader.plain:
+            return np.asarray(np.isnan(self._matrix))
+        missing = self._screening[0]
+        return None if missing is None else missing[:, : len(self.reader.copies)]
+
+    @lazy
+    def _gap_cells(self) -> tuple[Array, Array]:
+        return _true_cells(self._gaps)
+
+    @lazy
+    def _tagged(self) -> Array:
+        """Every gap is written anew, since a stored NaN may have any payload."""
+        rows, columns = self._gap_cells
+        if not len(rows):
+            return self._matrix
+        if self.reader.plain:
+            matrix = self._matrix.copy(order="K")
+            kinds = kinds_of_cells(matrix[rows, columns])
+        else:
+            matrix, kinds = self._matrix, np.empty(len(rows), np.int32)
+            for j in np.unique(columns).tolist():
+                kinds[columns == j] = self._inherited_kinds(j, rows[columns == j])
+        matrix[rows, columns] = gaps_of(kinds)
+        return matrix
+
+    def _inherited_kinds(self, position: int, rows: Array) -> Array:
+        """The kind of the first field that each row lacks, among those behind a variable."""
+        reader, missing = self.reader, self._screening[0]
+        variable, copied = reader.variables[position], reader.copies[position]
+        names = [copied] if copied else reader.expressions[str(variable.formula)].names
+        fields = [field for name in names for field in reader.elements[name]]
+        if (k := variable.element) is not None:
+            # An element of a vector most likely comes from the same element of its inputs.
+            fields = [
+                field
+                for name in names
+                for field in reader.elements[name][k : k + 1] or reader.elements[name]
+            ] + fields
+        kinds = np.full(len(rows), NULL, np.int32)
+        for j in [reader.position[field] for field in reversed(fields) if field in reader.position]:
+            if missing is not None:
+                lacking = missing[rows, j]
+                kinds[lacking] = kinds_of_cells(self._floats[rows[lacking], j])
+        return kinds
 
     @lazy
     def _floats(self) -> Array:
@@ -258,3 +319,12 @@ class Values:
         for j, values in coded:
             missing[:, j] |= is_code(floats[:, j], values)
         return missing, findings
+
+
+def _true_cells(mask: Array | None) -> tuple[Array, Array]:
+    if mask is None:
+        return np.zeros(0, int), np.zeros(0, int)
+    if mask.flags.f_contiguous:
+        columns, rows = np.divmod(np.flatnonzero(mask.T), max(len(mask), 1))
+        return rows, columns
+    return np.divmod(np.flatnonzero(mask), mask.shape[1])

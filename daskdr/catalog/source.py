@@ -73,6 +73,8 @@ class Source(ABC):
         How results are labelled, if the source was.
     coordinates
         Columns that label the rows, and are used only when asked for by name.
+    categorical
+        Columns that the container declares to be categories, even if their labels are numbers.
     left_out
         Stored things that are not columns, and why.
     faults
@@ -89,6 +91,7 @@ class Source(ABC):
     named = True
     layout: Layout | None = None
     coordinates: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
     left_out: Mapping[str, str] = {}
     faults: Mapping[str, str] = {}
     locations: tuple[Location, ...] = ()

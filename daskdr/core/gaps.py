@@ -30,7 +30,7 @@ def kind_of(code: float) -> int:
     """
     if not np.isfinite(code):
         return NULL
-    if abs(code) <= np.finfo(np.float32).max:
+    if abs(code) <= float(np.finfo(np.float32).max):
         code = float(np.float32(code))
     if code == int(code) and abs(code) < _WHOLE_TAGS // 2:
         return NULL + 1 + 2 * abs(int(code)) - int(code < 0)
@@ -40,6 +40,12 @@ def kind_of(code: float) -> int:
 def tagged(code: float) -> float:
     """The NaN that stands for a code."""
     return float(gaps_of(np.array([kind_of(code)]))[0])
+
+
+def kinds_of_cells(stored: Array) -> Array:
+    """The kind of each of these missing cells, from the code or null that is stored in it."""
+    codes, places = np.unique(np.where(np.isfinite(stored), stored, np.inf), return_inverse=True)
+    return np.array([kind_of(code) for code in codes.tolist()], np.int32)[places]
 
 
 def gaps_of(kinds: Array) -> Array:

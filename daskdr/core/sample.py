@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,9 @@ class Sample:
     """Shared by copies, and by the rows of a group. Take it modulo k for folds."""
     rank: Array
     """A hash that ignores groups: a few large groups must not fill the sample."""
+    limit: Array | None = None
+    """int8: -1 where the real value is below y, +1 above, and 0 where it was measured."""
+    y_error: Array | None = None
 
     def __len__(self) -> int:
         return len(self.rank)
@@ -51,22 +54,31 @@ class Sample:
 
     def _order(self, rows: Array) -> Array:
         """Copies share a rank, and are told apart by whatever else they have."""
-        fields = [self.weight, self.key, self.rank]
+        fields = [self.weight, self.y_error, self.limit, self.key, self.rank]
         return np.lexsort([field[rows] for field in fields if field is not None])
+
+
+def join_samples(parts: Sequence[Sample]) -> Sample:
+    """All the rows of `parts`."""
+    columns = zip(*(vars(part).values() for part in parts), strict=True)
+    fields: list[Any] = [None if each[0] is None else np.concatenate(each) for each in columns]
+    return Sample(*fields)
 
 
 def merge_samples(count: int, parts: Sequence[Sample]) -> Sample:
     """The sample of all the rows behind `parts`."""
-    columns = zip(*(vars(part).values() for part in parts), strict=True)
-    fields: list[Any] = [None if each[0] is None else np.concatenate(each) for each in columns]
-    return Sample(*fields).least(count)
+    return join_samples(parts).least(count)
 
 
 def merge_copies(sample: Sample) -> Sample:
     """One row for each set of copies, with their total weight. The sample must be `ordered`."""
-    assert sample.y is not None
-    differs = (sample.x[1:] != sample.x[:-1]).any(axis=1) | (sample.y[1:] != sample.y[:-1])
-    starts = np.flatnonzero(np.append(True, differs | (sample.rank[1:] != sample.rank[:-1])))
+    starts = np.append(True, sample.rank[1:] != sample.rank[:-1])
+    tied = np.flatnonzero(~starts)
+    for field in sample.x, sample.y, sample.limit, sample.y_error:
+        if field is not None:
+            own, before = field[tied], field[tied - 1]
+            differs = (own != before) & ~(np.isnan(own) & np.isnan(before))
+            starts[tied] |= differs.any(axis=1) if field.ndim == 2 else differs
     weight = np.ones(len(sample)) if sample.weight is None else sample.weight
-    first = sample.take(starts)
-    return Sample(first.x, first.y, np.add.reduceat(weight, starts), first.key, first.rank)
+    firsts = np.flatnonzero(starts)
+    return replace(sample.take(firsts), weight=np.add.reduceat(weight, firsts))

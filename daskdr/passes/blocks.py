@@ -14,25 +14,38 @@ from daskdr.core.accumulate import accumulate
 from daskdr.core.arrays import Array
 from daskdr.core.keys import scramble, value_keys
 from daskdr.core.moments import Moments
+from daskdr.core.ties import in_buckets
+from daskdr.errors import InputError, option
 
 Roles: TypeAlias = dict[str, Values]
 Marks: TypeAlias = tuple[Array, Array] | None
 """Packed bits: which rows are training rows, and which of the others are test rows. The second
 repeats, so one byte can say "all" or "none". None if every row is a training row."""
 
+LIMIT_ROLES = ("upper_limit", "lower_limit")
+
+_PARTITION_BITS = 40
+
 
 @dataclass
 class RowBlock:
-    """Complete rows of positive weight. A block may be empty."""
+    """Usable rows of positive weight. A block may be empty."""
 
     x: Array
-    """(n, p) float32 or float64, in either memory order. Never written to."""
+    """(n, p) float32 or float64, in either memory order. Never written to.
+
+    If gaps are fitted, each is the NaN of its kind. A category is a column of level numbers.
+    """
     y: Array | None
     """(n,) float64, or (n, q) for several responses. Class numbers if the target is categorical."""
     weight: Array | None
     side: Array | None
     """Columns that are read beside the features, such as their errors."""
     make_keys: Callable[[], tuple[Array, Array]]
+    limit: Array | None = None
+    """int8: -1 where the real value is below y, +1 above, and 0 where it was measured."""
+    y_error: Array | None = None
+    """The standard error of y. It is 0 for a limit that has none."""
     keys: list[Array] = field(default_factory=list)
     """Filled on first use, and shared with the block's projections."""
 
@@ -60,8 +73,11 @@ class RowBlock:
 
     def take(self, rows: Array) -> RowBlock:
         """Some of the rows."""
-        y, weight, side = (None if a is None else a[rows] for a in (self.y, self.weight, self.side))
-        return RowBlock(self.x[rows], y, weight, side, lambda: (self.key[rows], self.rank[rows]))
+        fields = self.y, self.weight, self.side, self.limit, self.y_error
+        y, weight, side, limit, error = (None if each is None else each[rows] for each in fields)
+        return RowBlock(
+            self.x[rows], y, weight, side, lambda: (self.key[rows], self.rank[rows]), limit, error
+        )
 
 
 @dataclass(frozen=True)
@@ -71,8 +87,10 @@ class RowRules:
     seed: int
     test_fraction: float
     classes: dict[Any, int] | None = None
-    number_keys: bool = False
-    """Whether so few rows are distinct that keys come from row numbers."""
+    counted: bool = True
+    """Whether a block knows the number of its first row, or only its own number."""
+    numbered: Array | None = None
+    """The buckets of value keys whose equal rows are no copies, and get keys from their numbers."""
 
     def block(self, roles: Roles, rows: Array | None) -> RowBlock:
         """The given rows (by default all), which must be complete."""
@@ -84,17 +102,32 @@ class RowRules:
         x = roles["X"].matrix(rows) if "X" in roles else np.empty((n_rows, 0))
 
         def make_keys() -> tuple[Array, Array]:
-            if self.number_keys:
-                rank = scramble(_at(any_role.row_numbers(), rows), self.seed)
+            if self.numbered is not None and self.numbered.all():
+                rank = scramble(_at(self.row_numbers(any_role), rows), self.seed)
             else:
                 rank = value_keys(x, y, self.seed)
-            if "groups" not in roles:
-                return rank, rank
-            return scramble(_hash_labels(_at(labels_of(roles["groups"]), rows)), self.seed), rank
+                if self.numbered is not None:
+                    own = in_buckets(rank, self.numbered)
+                    rank[own] = scramble(_at(self.row_numbers(any_role), rows)[own], self.seed)
+            return (self.group_keys(roles, rows) if "groups" in roles else rank), rank
 
         weight = floats(roles["sample_weight"], rows) if "sample_weight" in roles else None
         side = roles["side"].matrix(rows) if "side" in roles else None
-        return RowBlock(x, y, weight, side, make_keys)
+        limit = y_error = None
+        if not roles.keys().isdisjoint(LIMIT_ROLES):
+            below, above = (_at(limit_mask(roles, role), rows) for role in LIMIT_ROLES)
+            limit = above.astype(np.int8) - below
+        if "y_error" in roles:
+            y_error = np.fmax(_at(roles["y_error"].scalar(0), rows), 0)
+        return RowBlock(x, y, weight, side, make_keys, limit, y_error)
+
+    def row_numbers(self, values: Values) -> Array:
+        """A number of its own for each row that passes the filter."""
+        return values.row_numbers() + (0 if self.counted else values.first_row << _PARTITION_BITS)
+
+    def group_keys(self, roles: Roles, rows: Array | None) -> Array:
+        """The key of each row's group."""
+        return scramble(_hash_labels(_at(labels_of(roles["groups"]), rows)), self.seed)
 
     def marked(self, roles: Roles, marks: Marks, test: bool) -> RowBlock:
         """The training or test rows, as an earlier pass marked them."""
@@ -112,6 +145,19 @@ class RowRules:
         if labels.dtype.kind in "biuf":
             return np.searchsorted(list(self.classes), labels).astype(float)
         return np.array([self.classes.get(label, -1) for label in labels.tolist()], float)
+
+
+def limit_mask(roles: Roles, role: str) -> Array:
+    """Where a role of limits is true. Catalogs leave such a flag blank for measured values."""
+    if role not in roles:
+        return np.zeros(next(iter(roles.values())).n_rows, bool)
+    flags = roles[role].scalar(0)
+    if (strays := flags[(abs(flags) > 0) & (flags != 1)]).size:
+        raise InputError(
+            f"{option(role)} must be true or false in each row, but one is {strays[0]:g}. "
+            "It marks the limits, whose values belong in the target."
+        )
+    return np.asarray(flags == 1)
 
 
 def distinct_labels(most: int, roles: Roles) -> list[Any]:

@@ -35,7 +35,10 @@ class RowFunction:
         if holed is None:
             return self.function(values.matrix(), *beside)
         if self.takes_gaps and (gaps := values.gaps()) is not None:
-            return self.function(np.where(gaps, np.nan, values.matrix()), *beside)
+            x = values.matrix()
+            return self.function(
+                x if values.reader.tags_gaps else np.where(gaps, np.nan, x), *beside
+            )
         complete = np.flatnonzero(~holed)
         found = self.function(values.matrix(complete), *(each[complete] for each in beside))
         dtype = np.result_type(found.dtype, np.asarray(self.fill).dtype)
@@ -68,7 +71,9 @@ def match_features(
             f"X has {len(given)} features, but {model} is expecting {len(inputs.features)} "
             "features as input."
         )
-    matched = catalog.of(found)
+    pairs = zip(wanted, found, strict=True)
+    levels = {new.name: inputs.levels[old.name] for old, new in pairs if old.name in inputs.levels}
+    matched = replace(catalog.of(found), levels=levels, tags_gaps=inputs.fits_gaps)
     require_numbers(matched, "a predictor")
     matched = _as_fitted(matched, wanted, inputs.codes, inputs.units or {})
     if catalog.where is None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -12,9 +14,18 @@ import numpy as np
 from daskdr.catalog.alignment import Aligned
 from daskdr.catalog.catalog import Catalog, as_catalog, open_catalog
 from daskdr.catalog.containers import is_instance
+from daskdr.catalog.levels import (
+    Label,
+    count_labels,
+    refuse_numbers_as_text,
+    require_few_levels,
+    sorted_levels,
+)
+from daskdr.catalog.reader import Values
+from daskdr.catalog.schema import Variable
 from daskdr.core.arrays import Array
 from daskdr.engine.verbs import scan
-from daskdr.errors import ColumnError, InputError, warn
+from daskdr.errors import ColumnError, InputError, option, warn
 from daskdr.passes.blocks import RowRules, distinct_labels
 from daskdr.passes.rows import Rows
 
@@ -29,15 +40,24 @@ def open_rows(
     groups: Any = None,
     *,
     categorical: bool | None = None,
+    fit_gaps: bool = False,
+    categories: Sequence[str | int] | None = None,
+    upper_limit: Any = None,
+    lower_limit: Any = None,
+    y_error: Any = None,
     side: Sequence[str] = (),
     test_fraction: float = 0.0,
     test: Catalog | None = None,
     random_state: Any = 0,
 ) -> Rows:
-    """The rows of a fit. Nothing is read, except the labels of a categorical target.
+    """The rows of a fit. Nothing is read, except the labels of classes and categories.
 
     The target is `categorical` by default if it is text. The `side` columns of X are not features.
-    Rows are held out where the column `test` is true, or else by `test_fraction` of the keys.
+    Rows are held out where the column `test` is true, or else `test_fraction` of them.
+
+    With `fit_gaps`, a row is used if it has any feature. `categories` names, or numbers, the
+    features to take as categorical; unless it is None, text and declared categoricals are too.
+    Features that were matched to a fitted model are read as that model's were.
     """
     dims = None
     if is_instance(X, "xarray", "DataArray", "Dataset") and is_instance(y, "xarray", "DataArray"):
@@ -51,10 +71,22 @@ def open_rows(
         raise InputError(
             f"X has {len(features.variables):,} columns; the limit is {MAX_FEATURES:,}."
         )
-    require_numbers(features, "a predictor")
+    named = _named(features, () if categories is None else categories)
+    labelled = [] if categories is None else _categorical(features, named)
+    require_numbers(
+        features.of(v for v in features.variables if v not in labelled) if labelled else features,
+        "a predictor",
+    )
+    features = replace(features, tags_gaps=fit_gaps or features.tags_gaps)
 
     catalogs = {"X": features}
-    for role, data in {"y": y, "sample_weight": sample_weight, "groups": groups}.items():
+    of_target = {"upper_limit": upper_limit, "lower_limit": lower_limit, "y_error": y_error}
+    for role, data in {
+        "y": y,
+        "sample_weight": sample_weight,
+        "groups": groups,
+        **of_target,
+    }.items():
         if data is not None:
             fits = layout and set(layout.dims) <= set(getattr(data, "dims", ()))
             catalogs[role] = as_catalog(data, role, layout.dims if layout and fits else None)
@@ -72,12 +104,23 @@ def open_rows(
             require_numbers(target, "the target of a regression")
         elif len(target.variables) > 1:
             raise InputError("A categorical target must be a single column.")
+    for role in [role for role in of_target if role in catalogs]:
+        require_numbers(catalogs[role], "an error" if role == "y_error" else "a mask of limits")
+        if "y" not in catalogs or categorical or len(catalogs["y"].variables) > 1:
+            raise InputError("Limits and errors of the target need a single, numeric target.")
+    if "y_error" in catalogs:
+        errors = catalogs["y_error"]
+        real = replace(errors.codes, real_zeros=errors.reader().numeric)
+        catalogs["y_error"] = replace(errors, codes=real)
     catalogs |= {role: each for role, each in {"side": beside, "test": test}.items() if each}
 
     aligned = Aligned(catalogs, verbatim=["groups"])
+    if labelled:
+        levels = _find_levels(aligned, features.of(labelled), named)
+        aligned = aligned.with_role("X", replace(features, levels=levels))
     classes = _find_classes(aligned) if categorical and "y" in catalogs else None
     numbers = None if classes is None else {label: k for k, label in enumerate(classes.tolist())}
-    rules = RowRules(as_seed(random_state), test_fraction, numbers)
+    rules = RowRules(as_seed(random_state), test_fraction, numbers, features.source.counted)
     return Rows(aligned, rules, classes, features.variables)
 
 
@@ -100,10 +143,10 @@ def as_features(X: Any, sample_dims: tuple[str, ...] | None) -> Catalog:
 
 
 def require_numbers(catalog: Catalog, use: str) -> None:
-    """Refuse text columns."""
+    """Refuse text columns, unless they are read as levels."""
     if any(column.is_text for column in catalog.source.columns.values()):
         for variable in catalog.variables:
-            if catalog.dtype_of(variable).kind == "O":
+            if catalog.dtype_of(variable).kind == "O" and variable.name not in catalog.levels:
                 raise ColumnError(f"{variable.name!r} holds text, so it cannot be {use}.")
 
 
@@ -129,6 +172,56 @@ def _warn_of_mismatch(X: Any, y: Any, features: Catalog, target: Catalog) -> Non
             warn("X and y have their labels in different orders, but rows are paired by position.")
     for name in repeated:
         warn(f"The target {name!r} is also among the predictors. Leave it out of X.")
+
+
+def _named(features: Catalog, categories: Sequence[str | int]) -> set[Variable]:
+    """The features that are given by name or by position."""
+    found: set[Variable] = set()
+    for item in [categories] if isinstance(categories, str) else categories:
+        if isinstance(item, str):
+            chosen = features[item].scalars().variables
+        else:
+            is_position = isinstance(item, Integral) and not isinstance(item, bool) and item >= 0
+            chosen = features.variables[item : item + 1] if is_position else ()
+        if not chosen or not set(chosen) <= set(features.variables):
+            raise ColumnError(f"{option('categorical')} names {item!r}, which is not a predictor.")
+        found.update(chosen)
+    return found
+
+
+def _categorical(features: Catalog, named: set[Variable]) -> list[Variable]:
+    features.source.prepare(features.reader().stored)
+    return [
+        each
+        for each in features.variables
+        if each in named
+        or features.dtype_of(each).kind == "O"
+        or features.schema.field_of(each) in features.source.categorical
+    ]
+
+
+def _find_levels(
+    aligned: Aligned, labelled: Catalog, named: set[Variable]
+) -> dict[str, tuple[Label, ...]]:
+    merge = partial(_merge_levels, labelled.columns)
+    found = aligned.scan("X", labelled.reader(), _count_levels, merge, label="Finding the levels")
+    for variable, counts in zip(labelled.variables, found, strict=True):
+        if variable not in named:
+            refuse_numbers_as_text(variable.name, counts)
+    return {name: sorted_levels(name, n) for name, n in zip(labelled.columns, found, strict=True)}
+
+
+def _count_levels(values: Values) -> list[dict[Label, int]]:
+    names = [variable.name for variable in values.reader.variables]
+    return _merge_levels(names, [[count_labels(values.scalar(j)) for j in range(len(names))]])
+
+
+def _merge_levels(names: list[str], parts: list[list[dict[Label, int]]]) -> list[dict[Label, int]]:
+    merged: list[dict[Label, int]] = []
+    for name, *counts in zip(names, *parts, strict=True):
+        merged.append(dict(sum(map(Counter, counts), Counter[Label]())))
+        require_few_levels(name, merged[-1])
+    return merged
 
 
 def _find_classes(aligned: Aligned) -> Array:

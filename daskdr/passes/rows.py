@@ -11,6 +11,7 @@ import numpy as np
 
 from daskdr.catalog.alignment import Aligned
 from daskdr.catalog.catalog import Catalog
+from daskdr.catalog.levels import Label
 from daskdr.catalog.missing import Codes
 from daskdr.catalog.reader import Reader
 from daskdr.catalog.schema import Variable
@@ -18,10 +19,11 @@ from daskdr.catalog.units import stored_units
 from daskdr.core.arrays import Array
 from daskdr.core.quantiles import Tally
 from daskdr.core.storable import storable
+from daskdr.core.ties import Ties, merge_ties
 from daskdr.engine.blocks import Blocks, zip_blocks
 from daskdr.engine.scheduling import active_client
 from daskdr.engine.verbs import scan
-from daskdr.passes.blocks import Marks, Roles, RowBlock, RowRules
+from daskdr.passes.blocks import LIMIT_ROLES, Marks, Roles, RowBlock, RowRules
 from daskdr.passes.screening import (
     TARGET_ROLES,
     Pass,
@@ -30,12 +32,16 @@ from daskdr.passes.screening import (
     screen_block,
     screen_rows,
 )
+from daskdr.passes.split import Split
 
 Summary = TypeVar("Summary")
 Plan = TypeVar("Plan")
 
 _TARGET_ROWS = 500_000
 _LEAST_TARGET_TASKS = 4
+_TIE_BUCKETS = 4096
+_MOST_COMPARED_VALUES = 2**22
+_RARE_TIES = 0.01
 
 
 @storable
@@ -56,6 +62,12 @@ class Inputs:
     missing_counts: dict[str, int]
     units: dict[str, str] | None = None
     """The unit of each stored column behind the features and the targets, where it has one."""
+    levels: dict[str, tuple[Label, ...]] = field(default_factory=dict)
+    """The sorted labels of each categorical feature. A row holds the position of its own."""
+    fits_gaps: bool = False
+    """Whether rows that lack a feature were used, and so whether new ones arrive tagged."""
+    gap_counts: dict[str, dict[int, int]] = field(default_factory=dict)
+    """For each feature, how many training rows have each kind of gap."""
 
     @property
     def names(self) -> list[str]:
@@ -73,6 +85,8 @@ class _Cache:
 
     selection: Selection | None = None
     tallies: dict[Hashable, list[Tally]] = field(default_factory=dict)
+    rules: dict[Hashable, RowRules] = field(default_factory=dict)
+    """For each view whose equal rows have been judged, the rules of its keys."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +157,27 @@ class Rows:
         return "groups" in self.aligned.readers
 
     @property
+    def has_limits(self) -> bool:
+        """Whether blocks carry `limit`."""
+        return not self.aligned.readers.keys().isdisjoint(LIMIT_ROLES)
+
+    @property
+    def has_errors(self) -> bool:
+        """Whether blocks carry `y_error`."""
+        return "y_error" in self.aligned.readers
+
+    @property
+    def fits_gaps(self) -> bool:
+        """Whether x may hold gaps."""
+        return self.catalog.tags_gaps and not self.functions
+
+    @property
+    def levels(self) -> dict[str, tuple[Label, ...]]:
+        """The sorted labels of each categorical feature."""
+        known = {} if self.functions else self.catalog.levels
+        return {name: known[name] for name in self.names if name in known}
+
+    @property
     def n_blocks(self) -> int:
         """The number of blocks. A pass over one block runs inline, and reads nothing again."""
         return self.aligned.n_blocks
@@ -170,6 +205,7 @@ class Rows:
     def inputs(self) -> Inputs:
         """What a model fitted on these rows keeps about them."""
         selection, counts, source = self.selection, self.counts, self.catalog.source
+        gaps = selection.gap_counts if self.fits_gaps else {}
         return Inputs(
             features=self.features,
             targets=self.targets,
@@ -181,6 +217,9 @@ class Rows:
             n_samples=counts.n_train,
             n_effective=counts.weight**2 / counts.squared_weight,
             missing_counts=selection.missing_counts,
+            levels=self.levels,
+            fits_gaps=self.fits_gaps,
+            gap_counts={name: gaps[name] for name in self.names if name in gaps},
             units={
                 name: unit
                 for role, catalog in self.aligned.catalogs.items()
@@ -245,10 +284,9 @@ class Rows:
         summary_bytes: int = 0,
     ) -> Summary:
         """One pass: summarise each block, and merge. No rows at all is an error."""
-        summary = self._while_screening(Pass(summarize, merge, label, summary_bytes))
-        if summary is not None:
-            return summary
-        return scan(self._blocks().map(summarize), merge, label=label, summary_bytes=summary_bytes)
+        work = Pass(summarize, merge, label, summary_bytes)
+        watched = _watched(self._view, work)
+        return self._under_right_keys(work, *(self._while_screening(watched) or self._run(watched)))
 
     def scan_target(
         self,
@@ -257,7 +295,7 @@ class Rows:
         *,
         label: str,
     ) -> Summary:
-        """A pass that reads y and the weights alone. It must not use x or the keys."""
+        """A pass that reads y, its limits and errors, and the weights. It must not use the keys."""
         aligned = self.aligned
         readers = {role: each for role, each in aligned.readers.items() if role in TARGET_ROLES}
         if self.n_blocks > 1:
@@ -294,8 +332,8 @@ class Rows:
         if self._may_screen and not holds_out and (self.n_blocks > 1 or active_client()):
             plan = make_plan(replace(self, presumed_complete=True))
             first = Pass(partial(summarize, plan), merge, label, summary_bytes, True)
-            if (summary := self._while_screening(first)) is not None:
-                return plan, summary
+            if (found := self._while_screening(_watched(self._view, first))) is not None:
+                return plan, self._under_right_keys(first, *found)
             self.cache.tallies.clear()
         plan = make_plan(self)
         summary = self.scan(
@@ -311,33 +349,64 @@ class Rows:
     def _may_screen(self) -> bool:
         return self.cache.selection is None and self.stored_columns is None and not self.test
 
-    def _while_screening(self, first: Pass[Summary]) -> Summary | None:
+    def _while_screening(
+        self, first: Pass[tuple[Summary, Ties | None]]
+    ) -> tuple[Summary, Ties | None] | None:
         if not self._may_screen:
             return None
-        viewed = first._replace(summarize=partial(_view_and_summarize, self._view, first.summarize))
-        self.cache.selection, summary = screen_rows(self.aligned, self.rules, viewed)
-        return summary
+        self.cache.selection, summary = screen_rows(self.aligned, self.rules, first)
+        # Keys from values are of no use once the columns prove to allow few rows.
+        return (
+            None
+            if summary and summary[1] and self.selection.rules.numbered is not None
+            else summary
+        )
+
+    def _run(self, work: Pass[Summary]) -> Summary:
+        summaries = self._blocks().map(work.summarize)
+        return scan(summaries, work.merge, label=work.label, summary_bytes=work.summary_bytes)
+
+    @property
+    def _key_rules(self) -> RowRules:
+        return self.cache.rules.get((self.stored_columns, self.test), self.selection.rules)
+
+    def _under_right_keys(
+        self, work: Pass[Summary], summary: Summary, ties: Ties | None
+    ) -> Summary:
+        """A pass that used keys took equal rows for copies. It is made again if they are not."""
+        rules, view = self._key_rules, (self.stored_columns, self.test)
+        if ties is None or rules.numbered is not None or view in self.cache.rules:
+            return summary
+        numbered = ties.common() if ties.counts.any() else np.zeros(1, bool)
+        if ties.repeated_share > _RARE_TIES:
+            width = len(self.stored_columns or self.variables("X")) + len(self.variables("y"))
+            n_buckets = min(_TIE_BUCKETS, 1 << (_MOST_COMPARED_VALUES // width).bit_length())
+            compare = Pass(partial(_ties_with_values, n_buckets), merge_ties, "Looking for copies")
+            numbered |= self._run(compare._replace(summary_bytes=4 * width * n_buckets)).by_chance()
+        self.cache.rules[view] = replace(rules, numbered=numbered) if numbered.any() else rules
+        return self._run(_watched(self._view, work))[0] if numbered.any() else summary
 
     def _blocks(self) -> Blocks[RowBlock]:
         if self.stored_columns is None and (blocks := self._at_hand()):
-            return blocks.map(self._view)
+            return blocks
         readers = {role: each for role, each in self.aligned.readers.items() if role != "test"}
         if self.stored_columns is not None:
             narrow = self.catalog.of(self.catalog.variables[j] for j in self.stored_columns)
             readers["X"] = narrow.reader()
-        return self._marked(readers).map(self._view)
+        return self._marked(readers)
 
     def _at_hand(self) -> Blocks[RowBlock] | None:
         block = self.screen().only_block
-        return None if block is None or self.test else Blocks.of(block)
+        own_keys = self._key_rules.numbered is self.selection.rules.numbered
+        return None if block is None or self.test or not own_keys else Blocks.of(block)
 
     def _marked(self, readers: dict[str, Reader]) -> Blocks[RowBlock]:
         selection = self.screen()
         readers = {role: r.with_codes(selection.readers[role].codes) for role, r in readers.items()}
         roles = self.aligned.blocks(readers)
         if selection.counts.n_train == selection.counts.n_rows:
-            return roles.map(partial(selection.rules.marked, marks=None, test=self.test))
-        return zip_blocks(roles, selection.marks).map(partial(_pick, selection.rules, self.test))
+            return roles.map(partial(self._key_rules.marked, marks=None, test=self.test))
+        return zip_blocks(roles, selection.marks).map(partial(_pick, self._key_rules, self.test))
 
 
 def _pick(rules: RowRules, test: bool, pair: tuple[Roles, Marks]) -> RowBlock:
@@ -345,13 +414,16 @@ def _pick(rules: RowRules, test: bool, pair: tuple[Roles, Marks]) -> RowBlock:
 
 
 def _screened(rules: RowRules, roles: Roles) -> RowBlock:
-    return rules.block(roles, screen_block(rules, roles)[2])
+    return rules.block(roles, screen_block(rules, Split(), roles)[2])
 
 
 def _joined_targets(blocks: list[RowBlock]) -> RowBlock:
-    parts: list[list[Any]] = [[each.y for each in blocks], [each.weight for each in blocks]]
-    y, weight = (None if part[0] is None else np.concatenate(part) for part in parts)
-    return replace(blocks[0], y=y, weight=weight)
+    joined: dict[str, Any] = {
+        name: np.concatenate([getattr(each, name) for each in blocks])
+        for name in ("y", "weight", "limit", "y_error")
+        if getattr(blocks[0], name) is not None
+    }
+    return replace(blocks[0], **joined)
 
 
 def _viewed(
@@ -370,9 +442,29 @@ def _viewed(
     return block
 
 
-def _view_and_summarize(
-    view: Callable[[RowBlock], RowBlock],
-    summarize: Callable[[RowBlock], Summary],
-    block: RowBlock,
-) -> Summary:
-    return summarize(view(block))
+def _watched(
+    view: Callable[[RowBlock], RowBlock], work: Pass[Summary]
+) -> Pass[tuple[Summary, Ties | None]]:
+    """The pass over a view, which also counts equal keys if it uses any."""
+    summarize = partial(_summary_and_ties, view, work.summarize)
+    merge = partial(_merge_with_ties, work.merge)
+    return Pass(summarize, merge, work.label, work.summary_bytes, work.presumes_complete)
+
+
+def _summary_and_ties(
+    view: Callable[[RowBlock], RowBlock], summarize: Callable[[RowBlock], Summary], block: RowBlock
+) -> tuple[Summary, Ties | None]:
+    summary = summarize(view(block))
+    return summary, Ties.of(block.rank, _TIE_BUCKETS) if block.keys else None
+
+
+def _merge_with_ties(
+    merge: Callable[[list[Summary]], Summary], parts: list[tuple[Summary, Ties | None]]
+) -> tuple[Summary, Ties | None]:
+    ties = [each for _, each in parts if each]
+    return merge([summary for summary, _ in parts]), merge_ties(ties) if ties else None
+
+
+def _ties_with_values(n_buckets: int, block: RowBlock) -> Ties:
+    values = block.x if block.y is None else np.column_stack([block.x, block.y])
+    return Ties.of(block.rank, n_buckets, values)

@@ -1,4 +1,4 @@
-"""Which rows a fit uses: those that have every value and some weight, and are not held out.
+"""Which rows a fit uses: those that have the values it needs and some weight, and are not held out.
 
 That is known only after a whole read. So the screening also carries the fit's first pass, and
 leaves a mark per row where the block ran, by which later passes pick the same rows.
@@ -6,6 +6,8 @@ leaves a mark per row where the block ran, by which later passes pick the same r
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,21 +17,32 @@ import numpy as np
 
 from daskdr.catalog.alignment import Aligned
 from daskdr.catalog.expression import is_missing
+from daskdr.catalog.levels import UNSEEN
 from daskdr.catalog.missing import Codes, Findings, merge_findings
-from daskdr.catalog.reader import Reader
+from daskdr.catalog.reader import Reader, Values
 from daskdr.catalog.scanning import settle_codes
 from daskdr.core.arrays import Array
 from daskdr.core.extremes import MANY_DISTINCT
-from daskdr.core.keys import in_share
+from daskdr.core.gaps import gap_kinds
 from daskdr.core.storable import storable
 from daskdr.engine.blocks import Blocks
 from daskdr.engine.verbs import scan_and_keep
-from daskdr.errors import InputError, listed, warn
-from daskdr.passes.blocks import Marks, Roles, RowBlock, RowRules, floats, labels_of
+from daskdr.errors import InputError, listed, option, warn
+from daskdr.passes.blocks import (
+    LIMIT_ROLES,
+    Marks,
+    Roles,
+    RowBlock,
+    RowRules,
+    floats,
+    labels_of,
+    limit_mask,
+)
+from daskdr.passes.split import IDENTITY, Split, plan_split
 
 Result = TypeVar("Result")
 
-TARGET_ROLES = ("y", "sample_weight")
+TARGET_ROLES = ("y", "sample_weight", *LIMIT_ROLES, "y_error")
 """The roles that a pass over the target reads."""
 
 _FEW_DISTINCT_ROWS = 1000
@@ -62,6 +75,15 @@ class RowCounts:
     findings: dict[str, Findings]
     target_sums: Array
     """Count, sum and sum of squares of the target, over complete rows and over dropped ones."""
+    n_empty: int
+    """If gaps are fitted, the rows that lack every predictor."""
+    cells: dict[tuple[int, int], int]
+    """By column of x and kind of gap, or `UNSEEN` level, the training rows that have it."""
+    n_upper_limits: int
+    """Among the training rows, as are the lower limits."""
+    n_lower_limits: int
+    n_double_limits: int
+    n_negative_errors: int
 
 
 @dataclass(frozen=True)
@@ -87,6 +109,21 @@ class Selection:
             for variable, count in zip(self.readers[role].variables, counts, strict=True)
             if count
         }
+
+    @property
+    def gap_counts(self) -> dict[str, dict[int, int]]:
+        """For each predictor with gaps in the training rows, how many have each kind."""
+        found: dict[str, dict[int, int]] = {}
+        for (j, kind), count in sorted(self.counts.cells.items()):
+            if kind != UNSEEN:
+                found.setdefault(self.readers["X"].variables[j].name, {})[kind] = count
+        return found
+
+    @property
+    def unseen_counts(self) -> dict[str, int]:
+        """In rows read for a fitted model: for each category, how many have a level new to it."""
+        variables, cells = self.readers["X"].variables, sorted(self.counts.cells.items())
+        return {variables[j].name: count for (j, kind), count in cells if kind == UNSEEN}
 
     @property
     def found_codes(self) -> dict[str, dict[float, int]]:
@@ -119,52 +156,51 @@ def screen_rows(
     Also returns the result of the `first` pass, or None if that has to be made again.
     """
     label, n_bytes = (first.label, first.summary_bytes) if first else ("Checking the rows", 0)
+    aligned, split = plan_split(aligned, rules)
 
     def read(readers: dict[str, Reader], again: bool) -> tuple[dict[str, Findings], Any]:
         carried = None if first and first.presumes_complete and again else first
         blocks, roles = aligned.blocks(readers, profiled=True), None
         if blocks.count == 1 and blocks.in_memory:
             blocks = Blocks.of(roles := blocks.load(0))
-        pairs = blocks.map(partial(_screen_and_summarize, rules, carried))
+        pairs = blocks.map(partial(_screen_and_summarize, rules, split, carried))
         merge = partial(_merge, first and first.merge)
         merged, marks = scan_and_keep(pairs, merge, label=label, summary_bytes=n_bytes)
         return merged[0].findings, (*merged, marks, roles)
 
     readers, findings, outcome = settle_codes(aligned.readers, read)
-    counts, result, used_keys, marks, roles = outcome
+    counts, result, marks, roles = outcome
     counts = replace(counts, findings=findings)
-    if not rules.number_keys and _few_distinct_rows(counts):
-        rules = replace(rules, number_keys=True)
-        if rules.test_fraction:
-            return screen_rows(aligned, rules, first)
-        result = None if used_keys else result
+    if _few_distinct_rows(counts, readers["X"]):
+        rules = replace(rules, numbered=np.ones(1, bool))
     only_block = None if roles is None else rules.marked(roles, marks.load(0), test=False)
     selection = Selection(counts, aligned.readers, readers, rules, marks, only_block)
+    _check(selection)
     _announce(selection)
     return selection, result
 
 
-def screen_block(rules: RowRules, roles: Roles) -> tuple[RowCounts, Marks, Array | None]:
+def screen_block(
+    rules: RowRules, split: Split, roles: Roles
+) -> tuple[RowCounts, Marks, Array | None]:
     """Count what is missing, and mark each row. Also returns the training rows' numbers."""
     n_rows = next(iter(roles.values())).n_rows
-    usable: Array = np.ones(n_rows, bool)
-    missing = {}
-    complete_target = usable
+    below, above = (limit_mask(roles, role) for role in LIMIT_ROLES)
+    lacking, missing = {}, {}
     for role, values in roles.items():
-        holed: Array | None
-        if role == "groups" or (role == "y" and rules.classes):
-            holed = is_missing(labels_of(values))
-            missing[role] = holed.sum(keepdims=True)
-        else:
-            holed, missing[role] = values.incomplete()
-        if holed is not None:
-            usable = usable & ~holed
-            complete_target = ~holed if role == "y" else complete_target
+        lacking[role], missing[role] = _lacking(rules, role, values, below | above)
+    usable: Array = np.ones(n_rows, bool)
+    for holed in lacking.values():
+        usable = usable if holed is None else usable & ~holed
     n_complete = int(np.count_nonzero(usable))
 
     sums = np.zeros((2, 3))
     if "y" in roles and not rules.classes and len(missing["y"]) == 1:
-        sums = _target_sums(roles["y"].matrix()[:, 0], usable, complete_target)
+        has_target = np.ones(n_rows, bool) if lacking["y"] is None else ~lacking["y"]
+        sums = _target_sums(roles["y"].matrix()[:, 0], usable, has_target)
+    n_negative = 0
+    if "y_error" in roles:
+        n_negative = int((usable & ~(below | above) & (roles["y_error"].scalar(0) < 0)).sum())
     weight = floats(roles["sample_weight"], None) if "sample_weight" in roles else None
     if weight is not None:
         if (weight[usable] < 0).any():
@@ -175,11 +211,12 @@ def screen_block(rules: RowRules, roles: Roles) -> tuple[RowCounts, Marks, Array
     if "test" in roles:
         test = usable & (abs(roles["test"].matrix()[:, 0]) > 0)
     elif rules.test_fraction:
-        with np.errstate(all="ignore"):
-            test = usable & in_share(rules.block(roles, None).key, rules.test_fraction)
+        test = usable & split.test_rows(rules, roles)
     train = usable & ~test
     n_train = int(np.count_nonzero(train))
     weight = None if weight is None else weight[train]
+    x = roles.get("X")
+    empty = lacking["X"] if x and x.reader.tags_gaps else None
     counts = RowCounts(
         n_rows=n_rows,
         n_dropped=n_rows - n_complete,
@@ -190,12 +227,53 @@ def screen_block(rules: RowRules, roles: Roles) -> tuple[RowCounts, Marks, Array
         missing=missing,
         findings={role: values.findings for role, values in roles.items()},
         target_sums=sums,
+        n_empty=0 if empty is None else int(np.count_nonzero(empty)),
+        cells=_count_cells(x, train) if x else {},
+        n_upper_limits=int(np.count_nonzero(below & train)),
+        n_lower_limits=int(np.count_nonzero(above & train)),
+        n_double_limits=int(np.count_nonzero(below & above & usable)),
+        n_negative_errors=n_negative,
     )
     if n_train == n_rows:
         return counts, None, None
     others = test[~train]
     others = np.repeat(others[0], 8) if others.all() or not others.any() else others
     return counts, (np.packbits(train), np.packbits(others)), np.flatnonzero(train)
+
+
+def _lacking(
+    rules: RowRules, role: str, values: Values, limited: Array
+) -> tuple[Array | None, Array]:
+    """The rows that cannot be used for lack of this role, and how many lack each variable."""
+    if role in (*LIMIT_ROLES, IDENTITY):
+        return None, np.zeros(len(values.reader.variables), int)
+    if role == "groups" or (role == "y" and rules.classes):
+        holed = is_missing(labels_of(values))
+    elif role == "y_error":
+        holed = np.isnan(values.scalar(0)) & ~limited
+    elif values.reader.tags_gaps:
+        rows, columns = values.gap_cells()
+        width = len(values.reader.variables)
+        empty = np.bincount(rows, minlength=values.n_rows) == width if len(rows) else None
+        return empty, np.bincount(columns, minlength=width)
+    else:
+        return values.incomplete()
+    return holed, holed.sum(keepdims=True)
+
+
+def _count_cells(x: Values, train: Array) -> dict[tuple[int, int], int]:
+    reader, counts = x.reader, {}
+    if not (reader.tags_gaps or reader.levels):
+        return {}
+    matrix, (rows, columns) = x.matrix(), x.gap_cells()
+    rows, columns = rows[train[rows]], columns[train[rows]]
+    pairs, numbers = np.unique(columns << 32 | gap_kinds(matrix[rows, columns]), return_counts=True)
+    for pair, count in zip(pairs.tolist(), numbers.tolist(), strict=True):
+        counts[divmod(pair, 2**32)] = count
+    for j in [j for j, variable in enumerate(reader.variables) if variable.name in reader.levels]:
+        if n_unseen := np.count_nonzero(matrix[train, j] == UNSEEN):
+            counts[j, UNSEEN] = int(n_unseen)
+    return counts
 
 
 def _target_sums(y: Array, complete: Array, has_target: Array) -> Array:
@@ -207,20 +285,19 @@ def _target_sums(y: Array, complete: Array, has_target: Array) -> Array:
 
 
 def _screen_and_summarize(
-    rules: RowRules, first: Pass[Any] | None, roles: Roles
-) -> tuple[tuple[RowCounts, Any, bool], Marks]:
-    counts, marks, train = screen_block(rules, roles)
+    rules: RowRules, split: Split, first: Pass[Any] | None, roles: Roles
+) -> tuple[tuple[RowCounts, Any], Marks]:
+    counts, marks, train = screen_block(rules, split, roles)
     holed = any(n.any() for role, n in counts.missing.items() if role not in TARGET_ROLES)
     if first is None or (first.presumes_complete and holed):
-        return (counts, None, False), marks
-    block = rules.block(roles, train)
-    return (counts, first.summarize(block), bool(block.keys)), marks
+        return (counts, None), marks
+    return (counts, first.summarize(rules.block(roles, train))), marks
 
 
-def _merge(merge: Any, parts: list[tuple[RowCounts, Any, bool]]) -> tuple[RowCounts, Any, bool]:
-    counts, results, used_keys = zip(*parts, strict=True)
+def _merge(merge: Any, parts: list[tuple[RowCounts, Any]]) -> tuple[RowCounts, Any]:
+    counts, results = zip(*parts, strict=True)
     whole = all(result is not None for result in results)
-    return _merge_counts(counts), merge(list(results)) if whole else None, any(used_keys)
+    return _merge_counts(counts), merge(list(results)) if whole else None
 
 
 def _merge_counts(parts: Sequence[RowCounts]) -> RowCounts:
@@ -231,15 +308,16 @@ def _merge_counts(parts: Sequence[RowCounts]) -> RowCounts:
     }
     roles = parts[0].missing
     return RowCounts(
+        cells=dict(sum((Counter(part.cells) for part in parts), Counter[tuple[int, int]]())),
         missing={role: np.sum([part.missing[role] for part in parts], axis=0) for role in roles},
         findings={role: merge_findings([part.findings[role] for part in parts]) for role in roles},
         **added,
     )
 
 
-def _few_distinct_rows(counts: RowCounts) -> bool:
+def _few_distinct_rows(counts: RowCounts, x: Reader) -> bool:
     """Whether the used columns allow so few rows that equal values do not mean copies."""
-    n_possible = 1
+    n_possible = math.prod(max(len(levels), 1) for levels in x.levels.values())
     for profile in [
         counts.findings[role].extremes for role in ("X", "y") if role in counts.findings
     ]:
@@ -249,18 +327,47 @@ def _few_distinct_rows(counts: RowCounts) -> bool:
             n_possible *= max(seen, 1)
             if seen == MANY_DISTINCT or n_possible >= _FEW_DISTINCT_ROWS:
                 return False
-    return True
+    return n_possible < _FEW_DISTINCT_ROWS
+
+
+def _check(selection: Selection) -> None:
+    counts = selection.counts
+    if counts.n_train == 0:
+        raise InputError(f"No rows are left: {_why_empty(selection, _lacked(selection))}.")
+    if counts.n_double_limits:
+        raise InputError(
+            f"{option('upper_limit')} and {option('lower_limit')} are both true in "
+            f"{counts.n_double_limits:,} row(s). Mark each row as one kind of limit at most."
+        )
+    if counts.n_upper_limits + counts.n_lower_limits == counts.n_train:
+        raise InputError(
+            f"All {counts.n_train:,} rows are marked as limits, so none has a measured target. "
+            "The mask must be true only where the target is a limit."
+        )
+    if counts.n_negative_errors:
+        raise InputError(
+            f"The target's errors cannot be negative, but {counts.n_negative_errors:,} in "
+            f"{selection.readers['y_error'].variables[0].name!r} are. Give their sizes, or declare "
+            f"a code with {option('missing')}."
+        )
+
+
+def _lacked(selection: Selection) -> str:
+    """The columns for lack of which rows were left out, the worst first."""
+    lacked, x = selection.missing_counts, selection.readers["X"]
+    if x.tags_gaps:
+        names = {variable.name for variable in x.variables}
+        lacked = {name: count for name, count in lacked.items() if name not in names}
+        lacked["every predictor"] = selection.counts.n_empty
+    worst = sorted(lacked.items(), key=lambda item: -item[1])
+    return listed(f"{name} ({count:,})" for name, count in worst if count)
 
 
 def _announce(selection: Selection) -> None:
     counts, notes = selection.counts, []
-    worst = sorted(selection.missing_counts.items(), key=lambda item: -item[1])
-    columns = listed(f"{name} ({count:,})" for name, count in worst)
-    if counts.n_train == 0:
-        raise InputError(f"No rows are left: {_why_empty(selection, columns)}.")
     if counts.n_dropped:
         share = f"{counts.n_dropped:,} of {counts.n_rows:,} rows"
-        notes.append(f"Left out {share} for missing values in {columns}.")
+        notes.append(f"Left out {share} for missing values in {_lacked(selection)}.")
     if found := selection.found_codes:
         codes = [f"{code:.15g} in {name}" for name in found for code in found[name]]
         notes.append(f"Read as missing-value codes: {listed(codes)}.")

@@ -28,6 +28,7 @@ class DaskFrameSource(Source):
         self._keys = {str(key): key for key in self._frame.columns}
         self.label = f"the Dask frame {role}"
         self.n_rows = self._frame.npartitions
+        self.categorical = _categorical(self._frame)
         found = {str(key): as_column(series) for key, series in make_meta(self._frame).items()}
         self.left_out = {name: why for name, why in found.items() if isinstance(why, Unusable)}
         self.columns = {n: describe(n, found[n]) for n in found if n not in self.left_out}
@@ -43,12 +44,14 @@ def from_pandas(data: Any, role: str) -> Source:
     """A pandas frame or series. Its index is ignored: rows are matched by position."""
     frame, named = _as_frame(data, role)
     source = from_columns({str(key): series for key, series in frame.items()}, f"the frame {role}")
-    source.named = named
+    source.named, source.categorical = named, _categorical(frame)
     return source
 
 
 def from_arrow(table: Any, role: str) -> Source:
     """An Arrow table. A pandas index in it is used only when asked for by name."""
+    from pyarrow.types import is_dictionary
+
     from daskdr.catalog.formats import arrow
     from daskdr.catalog.formats.tables import check_names
 
@@ -57,6 +60,7 @@ def from_arrow(table: Any, role: str) -> Source:
     arrays, columns, left_out = arrow.read_table(table, label)
     source = ArraySource(arrays, list(columns.values()), label)
     source.left_out = left_out
+    source.categorical = tuple(each.name for each in table.schema if is_dictionary(each.type))
     index = (table.schema.pandas_metadata or {}).get("index_columns", ())
     source.coordinates = tuple(name for name in columns if name in index)
     return source
@@ -71,6 +75,10 @@ def _as_frame(data: Any, role: str) -> tuple[Any, bool]:
         twice = data.columns[data.columns.duplicated()][0]
         raise ColumnError(f"The frame {role} has two columns called {twice!r}; rename one.")
     return data, all(isinstance(key, str) for key in data.columns)
+
+
+def _categorical(frame: Any) -> tuple[str, ...]:
+    return tuple(str(key) for key, dtype in frame.dtypes.items() if dtype.name == "category")
 
 
 def _boxed_table(columns: list[Column], frame: Any) -> Array:

@@ -72,6 +72,12 @@ _MODEL = [
         n_effective=value(),
         missing_counts=value(),
         units=value(),
+        levels=tuples(),
+        fits_gaps=value(),
+        gap_counts=value(
+            write=lambda gaps: {name: list(map(list, n.items())) for name, n in gaps.items()},
+            read=lambda gaps: {name: dict(pairs) for name, pairs in gaps.items()},
+        ),
     ),
     Kind(
         "model",
@@ -303,6 +309,8 @@ _SUMMARY = [
         weight=array("row"),
         key=array("row"),
         rank=array("row"),
+        limit=array("row"),
+        y_error=array("row"),
     ),
 ]
 
