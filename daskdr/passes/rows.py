@@ -257,6 +257,18 @@ class Rows:
         stored = self.stored_columns or range(self.n_features)
         return replace(self, features=features, stored_columns=tuple(stored[j] for j in chosen))
 
+    def reopened(self, positions: Sequence[int] | Array) -> Rows:
+        """Some stored features, to be screened anew: gaps in the others cost no rows.
+
+        A row that was held out still is.
+        """
+        assert not self.functions
+        narrow = self.catalog.of(self.features[j] for j in positions)
+        aligned = self.aligned.with_role("X", narrow)
+        return replace(
+            self, aligned=aligned, features=narrow.variables, stored_columns=None, cache=_Cache()
+        )
+
     def project(
         self,
         function: Callable[[Array], Array],
@@ -329,13 +341,14 @@ class Rows:
         finds otherwise, the plan and the pass are made again without the incomplete rows.
         """
         holds_out = self.rules.test_fraction or "test" in self.aligned.readers
-        if self._may_screen and not holds_out and (self.n_blocks > 1 or active_client()):
-            plan = make_plan(replace(self, presumed_complete=True))
+        presumes = self._may_screen and not holds_out and (self.n_blocks > 1 or active_client())
+        plan = make_plan(replace(self, presumed_complete=bool(presumes)))
+        if presumes and self._may_screen:  # Planning may itself have screened the rows.
             first = Pass(partial(summarize, plan), merge, label, summary_bytes, True)
             if (found := self._while_screening(_watched(self._view, first))) is not None:
                 return plan, self._under_right_keys(first, *found)
             self.cache.tallies.clear()
-        plan = make_plan(self)
+            plan = make_plan(self)
         summary = self.scan(
             partial(summarize, plan), merge, label=label, summary_bytes=summary_bytes
         )

@@ -80,9 +80,10 @@ def test_groups_stay_together_and_widen_the_standard_error():
     table = galaxies(300).dropna().query("g > 0").sample(6000, replace=True, random_state=0)
     table["size"] += 1e-4 * np.arange(6000)
     options = {"features": FEATURES, "method": "sir", "bandwidth": 0.3}
-    loose = daskdr.analyze(table, "rate", **options)
+    untied = table.assign(rate=table["rate"] + 1e-6 * np.arange(6000))
+    loose = daskdr.analyze(untied, "rate", **options)
     grouped = daskdr.analyze(table, "rate", groups="objid", **options)
-    assert set(loose.training.y) & set(loose.scored.y)
+    assert abs(loose.scored.y[:, None] - loose.training.y).min(axis=1).max() < 0.006
     assert not set(grouped.training.y) & set(grouped.scored.y)
     assert grouped.summary["test_rmse_se"] > 2.5 * loose.summary["test_rmse_se"]
 
