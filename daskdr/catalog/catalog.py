@@ -332,12 +332,12 @@ class Catalog(SourceView):
         bounds = self.plan()
         reader, found = self.scan_codes(bounds)
         seen = found.findings.extremes
-        holed = {name for name, n in zip(reader.numeric, seen.n_nonfinite, strict=True) if n}
-        holed |= {name for name in reader.numeric if reader.codes.known(name, 0, 0)}
+        has_gaps = {name for name, n in zip(reader.numeric, seen.n_nonfinite, strict=True) if n}
+        has_gaps |= {name for name in reader.numeric if reader.codes.known(name, 0, 0)}
         settled, arrays = replace(self, codes=reader.codes), {}
         for variable, copied in zip(self.variables, reader.copies, strict=True):
             dtype = self.dtype_of(variable)
-            if dtype.kind in "biu" and holed.intersection(reader.elements.get(str(copied), ())):
+            if dtype.kind in "biu" and has_gaps.intersection(reader.elements.get(str(copied), ())):
                 dtype = np.dtype(float)
             blocks = settled.of([variable]).blocks(bounds).map(partial(_filled, dtype))
             arrays[variable.name] = to_array(

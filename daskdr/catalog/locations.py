@@ -206,6 +206,10 @@ class Location:
         """Whether this is a folder that exists."""
         return (info := self.info()) is not None and info["type"] == "directory"
 
+    def is_zarr_node(self) -> bool:
+        """Whether this holds the metadata of a zarr group or array, in format 2 or 3."""
+        return any((self / name).info() for name in ("zarr.json", ".zgroup", ".zarray"))
+
     def files(self) -> dict[str, dict[str, Any]]:
         """The `info` of each file at or below this location, by its relative path."""
         root = self.bare_path

@@ -47,6 +47,10 @@ class Unusable(str):
     """Why a stored column cannot be read. Opening a catalog announces such a reason."""
 
 
+COMPLEX = Unusable("it is complex")
+NESTED = Unusable("its cells are nested, or lists of varying length")
+
+
 @dataclass(frozen=True)
 class Layout:
     """The labelled dimensions that were flattened into rows."""

@@ -163,7 +163,9 @@ def _tally(lines: Array, owners: Array, kept: Array, counts: Array, n_nonfinite:
 
 
 @routine
-def _enter(kept: Array, counts: Array, n_kept: Array, j: int, value: float, count: int) -> None:
+def _enter(
+    kept: Array, counts: Array, n_kept: Array, j: int, value: float, count: int | np.int64
+) -> None:
     """Count a value. If the column is full, a new one pushes out the innermost of its half."""
     n = n_kept[j]
     if n == MANY_DISTINCT and kept[j, _HALF - 1] < value < kept[j, _HALF]:

@@ -1,6 +1,5 @@
 """The result of a pass as plain data, for checkpoints. Reading it back runs no code."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar
@@ -8,7 +7,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from daskdr.core.arrays import Array
-from daskdr.errors import InputError
 
 Class = TypeVar("Class", bound=type)
 
@@ -26,9 +24,9 @@ def storable(cls: Class) -> Class:
 
 
 def to_tree(value: Any) -> tuple[Any, dict[str, Array]]:
-    """Split `value` into strict JSON and the large numeric arrays that it refers to."""
+    """Split `value` into JSON and the large numeric arrays that it refers to."""
     arrays: dict[str, Array] = {}
-    return _encode(value, arrays, "value"), arrays
+    return _encode(value, arrays), arrays
 
 
 def from_tree(tree: Any, arrays: Mapping[str, Array]) -> Any:
@@ -38,8 +36,6 @@ def from_tree(tree: Any, arrays: Mapping[str, Array]) -> Any:
     if not isinstance(tree, dict):
         return tree
     match tree["type"]:
-        case "float":
-            return float(tree["text"])
         case "tuple":
             return tuple(from_tree(tree["items"], arrays))
         case "dict":
@@ -56,32 +52,27 @@ def from_tree(tree: Any, arrays: Mapping[str, Array]) -> Any:
     raise ValueError(f"unknown type {tree['type']!r}")
 
 
-def _encode(value: Any, arrays: dict[str, Array], where: str) -> Any:
+def _encode(value: Any, arrays: dict[str, Array]) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"type": "float", "text": str(value)}
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, list):
-        return [_encode(item, arrays, where) for item in value]
+        return [_encode(item, arrays) for item in value]
     if isinstance(value, tuple | range):
-        return {"type": "tuple", "items": _encode(list(value), arrays, where)}
+        return {"type": "tuple", "items": _encode(list(value), arrays)}
     if isinstance(value, dict):
-        return {"type": "dict", "items": _encode(list(map(list, value.items())), arrays, where)}
+        return {"type": "dict", "items": _encode(list(map(list, value.items())), arrays)}
     if isinstance(value, np.ndarray):
         if value.size > _MOST_INLINE and value.dtype.kind in "biuf":
-            name = f"{where.strip('_')}_{len(arrays)}"
+            name = f"array_{len(arrays)}"
             arrays[name] = value
             return {"type": "array", "name": name}
-        items = _encode(value.ravel().tolist(), arrays, where)
+        items = _encode(value.ravel().tolist(), arrays)
         return {"type": "inline", "dtype": value.dtype.str, "shape": value.shape, "items": items}
     if STORABLE.get(type(value).__name__) is type(value):
         # A dataclass's other attributes are caches.
         names = [field.name for field in fields(value)] if is_dataclass(value) else vars(value)
-        state = {name: _encode(getattr(value, name), arrays, name) for name in names}
+        state = {name: _encode(getattr(value, name), arrays) for name in names}
         return {"type": "object", "class": type(value).__name__, "state": state}
-    raise InputError(
-        f"`{where}` holds a {type(value).__name__}, which cannot be saved: a saved file holds "
-        "numbers, text and daskdr's own classes, never code."
-    )
+    raise TypeError(f"A checkpoint cannot hold a {type(value).__name__}.")

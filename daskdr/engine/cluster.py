@@ -103,17 +103,17 @@ def cluster(
 
         # Every failure reaches the caller as an exception; Dask would log it with a traceback too.
         stack.enter_context(_dask_settings.changed(partial(silence_logging_cmgr, logging.CRITICAL)))
-        patience = wait or _SECONDS_FOR_WORKER
+        worker_timeout = wait or _SECONDS_FOR_WORKER
         if workers is None:
             client = _join(stack, scheduler, scheduler_file, wait or _SECONDS_FOR_SCHEDULER)
         else:
             client = _start(stack, workers, threads or 1, memory_limit, bool(performance_report))
         stack.enter_context(explaining_losses(client))
         stack.enter_context(requiring(client))
-        _wait_for_workers(client, workers or 1, patience)
+        _wait_for_workers(client, workers or 1, worker_timeout)
         if joining:
             _check_versions(client)
-        settings = {"daskdr.block-size": block_bytes(), "daskdr.worker-timeout": patience}
+        settings = {"daskdr.block-size": block_bytes(), "daskdr.worker-timeout": worker_timeout}
         _configure(stack, settings)
         if performance_report is None:
             yield client

@@ -27,11 +27,11 @@ if TYPE_CHECKING:
 
 Merge: TypeAlias = Callable[[list[Any]], Any]
 
-# Past this, a task takes a run of blocks, so that a plan stays small however long the catalog.
+# Past this, a task takes a run of blocks, so that the graph stays small however long the catalog.
 MOST_TASKS = 4096
-# Runs also spare the scheduler, where every thread would still get this many tasks.
+# Runs also mean less scheduling, so they are used if every thread still gets this many tasks.
 _TASKS_PER_THREAD = 48
-_MOST_PER_SPARING_RUN = 4
+_MOST_PER_OPTIONAL_RUN = 4
 _MOST_PER_MERGE = 16
 _WIDEST_JOINED = 8
 
@@ -124,7 +124,7 @@ def to_array(
     result: da.Array = da.blockwise(
         _run_block,
         ("row",) if width is None else ("row", "column"),
-        as_node(Payload(blocks.load), "plan"),
+        as_node(Payload(blocks.load), "load"),
         None,
         numbers,
         ("row",),
@@ -151,13 +151,13 @@ def _task_runs(blocks: Blocks[Any]) -> tuple[int, ...]:
     """Stored runs are split until every thread has one, and short ones are joined."""
     count, threads = blocks.count, thread_count()
     starts = list(range(count))
-    spare = min(count // (_TASKS_PER_THREAD * threads), _MOST_PER_SPARING_RUN)
+    joined = min(count // (_TASKS_PER_THREAD * threads), _MOST_PER_OPTIONAL_RUN)
     if blocks.runs:
-        longest, spare, starts = -(-count // threads), 0, []
+        longest, joined, starts = -(-count // threads), 0, []
         for first, last in pairwise(blocks.runs):
             parts = -(-(last - first) // longest)
             starts += [first + (last - first) * k // parts for k in range(parts)]
-    return (*starts[:: max(-(-len(starts) // MOST_TASKS), spare)], count)
+    return (*starts[:: max(-(-len(starts) // MOST_TASKS), joined)], count)
 
 
 def merge_tree(
@@ -221,9 +221,9 @@ def _side_by_side(chunks: Any) -> Any:
 
 def _merge_run(merge: Merge, pairs: Iterator[tuple[int, tuple[Any, Any]]]) -> Array:
     summary, kept = None, dict[int, Any]()
-    for number, (part, note) in pairs:
+    for number, (part, second) in pairs:
         summary = merge([summary, part]) if kept else part
-        kept[number] = note
+        kept[number] = second
     return _box((summary, kept))
 
 

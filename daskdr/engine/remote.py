@@ -66,16 +66,16 @@ def _lost_scheduler() -> ClusterError:
 def _watch(client: Any, futures: Sequence[Any]) -> None:
     """Wait until all have finished or one has failed, reporting progress on the way."""
     listener = current_listener()
-    patience = parse_timedelta(dask.config.get("daskdr.worker-timeout", None))
+    timeout = parse_timedelta(dask.config.get("daskdr.worker-timeout", None))
     keys = [future.key for future in futures]
-    started = last_staffed = time.monotonic()
+    started = last_had_worker = time.monotonic()
     total = 0
     for future in futures:
         while not future.done():
             # The scheduler logs every question, so a long phase asks less and less often.
             with suppress(TimeoutError):
                 future.exception(timeout=min(0.2 + (time.monotonic() - started) / 30, 30))
-            if future.done() or not (listener or patience):
+            if future.done() or not (listener or timeout):
                 continue
             require_scheduler(client)
             unfinished, n_running = client.run_on_scheduler(_count_tasks_and_workers, keys)
@@ -83,10 +83,10 @@ def _watch(client: Any, futures: Sequence[Any]) -> None:
             if listener and total:
                 listener.advance(total - unfinished, total)
             if n_running:
-                last_staffed = time.monotonic()
-            elif patience and time.monotonic() - last_staffed > patience:
+                last_had_worker = time.monotonic()
+            elif timeout and time.monotonic() - last_had_worker > timeout:
                 raise ClusterError(
-                    f"No worker has been able to run for {patience:g} s: all have left, or have "
+                    f"No worker has been able to run for {timeout:g} s: all have left, or have "
                     "paused for lack of memory. See their logs and repeat the job."
                 )
         if future.status != "finished":

@@ -22,7 +22,7 @@ from daskdr.core.storable import from_tree, to_tree
 from daskdr.engine.blocks import Blocks
 from daskdr.engine.graphs import daskdr_version
 from daskdr.engine.scheduling import block_bytes, inside_task
-from daskdr.errors import InputError
+from daskdr.errors import InputError, setting
 
 _SECONDS_WORTH_SAVING = 60
 _TREE = "tree.json"
@@ -102,18 +102,17 @@ def resuming(folder: object, fingerprint: str | None) -> Iterator[None]:
         files, root = fsspec.filesystem("file"), os.path.abspath(str(folder))
     job = _Job(files, f"{root}/passes-{_digest(daskdr_version(), fingerprint)}")
     _remove_jobs(files, root, but=job.path)
-    token = _job.set(job)
     resumed, started = _has_finished_pass(job), time.monotonic()
     worth_keeping = False
     try:
-        yield
+        with setting(_job, job):
+            yield
     except BaseException as error:
         # A late InputError, such as a full disk or a store that is down, may well be mended.
         costly = resumed or time.monotonic() - started > _SECONDS_WORTH_SAVING
         worth_keeping = (costly or not isinstance(error, InputError)) and _has_finished_pass(job)
         raise
     finally:
-        _job.reset(token)
         if not worth_keeping:
             _remove_jobs(files, root)
 

@@ -118,8 +118,8 @@ def _scan_and_keep(
 ) -> tuple[Any, Blocks[Any]]:
     announce(label)
     if _is_inline(pairs):
-        summary, note = pairs.load(0)
-        return summary, Blocks.of(note)
+        summary, only = pairs.load(0)
+        return summary, Blocks.of(only)
     pairs = in_runs(pairs)
     merged, kept = merge_tree(pairs, merge, label, summary_bytes)
     if not pairs.in_memory and (client := active_client()):
@@ -133,8 +133,8 @@ def _scan_and_keep(
                 client.cancel([merged, kept])
             raise
     box, runs = compute(merged, kept, local=True)
-    notes = [note for run in runs for note in run.values()]
-    return box[0], Blocks(pairs.count, notes.__getitem__, (), pairs.in_memory)
+    seconds = [second for run in runs for second in run.values()]
+    return box[0], Blocks(pairs.count, seconds.__getitem__, (), pairs.in_memory)
 
 
 def _is_inline(blocks: Blocks[Any]) -> bool:

@@ -135,10 +135,14 @@ def inspect(source: Any, **options: Any) -> Inspection:
     summaries = {column.name: _blank_summary(catalog, column) for column in columns}
     if numeric.variables:
         scanned, codes = scan_columns(numeric.scalars())
-        catalog, n_rows, n_holed = replace(catalog, codes=codes), scanned.n_rows, scanned.n_holed
+        catalog, n_rows, n_incomplete = (
+            replace(catalog, codes=codes),
+            scanned.n_rows,
+            scanned.n_holed,
+        )
         summaries |= _numeric_summaries(replace(numeric, codes=codes), scanned, summaries)
     else:
-        n_rows, n_holed = len(catalog), 0
+        n_rows, n_incomplete = len(catalog), 0
     recounted = [
         column
         for column in columns
@@ -149,7 +153,7 @@ def inspect(source: Any, **options: Any) -> Inspection:
         for column, count in zip(recounted, count_incomplete(catalog.of(recounted)), strict=True):
             summaries[column.name] = replace(summaries[column.name], n_missing=int(count))
     label = catalog.source.label
-    return Inspection(label, n_rows, n_rows - n_holed, tuple(summaries.values()), unread)
+    return Inspection(label, n_rows, n_rows - n_incomplete, tuple(summaries.values()), unread)
 
 
 def _cells(column: ColumnSummary) -> list[str]:
@@ -179,9 +183,9 @@ def _numeric_summaries(
     position = {variable.name: j for j, variable in enumerate(scalars)}
     places = {c.name: [position[each.name] for each in c.scalars()] for c in catalog.variables}
     errors, labels = error_columns(catalog.schema.stored), identifiers(catalog, scalars, scanned)
-    aside = [*labels, *(j for name in errors for j in places.get(name, ()))]
+    not_default = [*labels, *(j for name in errors for j in places.get(name, ()))]
     gaps, counts = scanned.patterns()
-    default = np.setdiff1d(np.arange(len(scalars)), aside)
+    default = np.setdiff1d(np.arange(len(scalars)), not_default)
     default = default[affordable(gaps[:, default], counts)]
     n_lacked = gaps[:, default].sum(axis=1)
     notes = _notes(catalog.scalars(), scanned, labels, default)

@@ -26,6 +26,8 @@ class ArraySource(RangeSource):
     """NumPy arrays in this process."""
 
     in_memory = True
+    file_digest: str | None = None
+    """The fingerprint of the file that the arrays were read from, if they were."""
 
     def __init__(self, arrays: Table, columns: Sequence[Column], label: str) -> None:
         self.label = label
@@ -35,6 +37,9 @@ class ArraySource(RangeSource):
 
     def read(self, names: Sequence[str], start: int, stop: int) -> Table:
         return {name: self._arrays[name][start:stop] for name in names}
+
+    def fingerprint(self) -> str | None:
+        return self.file_digest
 
 
 class DaskSource(Source):

@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 
 from daskdr.catalog.expression import is_missing
-from daskdr.catalog.formats.encoding import as_text, whole_numbers, with_nulls
-from daskdr.catalog.source import Column, Unusable
+from daskdr.catalog.formats.encoding import EXACT_IN_FLOAT, as_text, whole_numbers, with_nulls
+from daskdr.catalog.source import COMPLEX, NESTED, Column, Unusable
 from daskdr.errors import ColumnError, InputError
 
 OPAQUE = np.empty(0, "V1")
 """Stands for a column that no array can hold, such as sky coordinates."""
-
-_NESTED = Unusable("its cells are nested, or lists of varying length")
 
 
 def is_instance(value: Any, module: str, *classes: str) -> bool:
@@ -49,7 +47,9 @@ def as_array(data: Any) -> Any:
         values = np.asarray(data)
     except ValueError:
         return np.fromiter(data, object, len(data))
-    may_be_rounded = values.ndim == 1 and values.dtype.kind == "f" and (abs(values) >= 2**53).any()
+    may_be_rounded = (
+        values.ndim == 1 and values.dtype.kind == "f" and (abs(values) >= EXACT_IN_FLOAT).any()
+    )
     return np.array(data, object) if may_be_rounded else values
 
 
@@ -58,9 +58,9 @@ def as_column(data: Any) -> Any:
     values = as_array(data)
     kind = values.dtype.kind
     if kind == "c":
-        return Unusable("it is complex")
+        return COMPLEX
     if kind == "V":
-        return _NESTED
+        return NESTED
     if values.ndim not in (1, 2):
         return Unusable(f"it has {values.ndim} dimensions")
     is_text = is_instance(getattr(data, "dtype", None), "pandas", "StringDtype")
@@ -135,7 +135,7 @@ def _from_objects(cells: Any, masked: Any) -> Any:
         )
         return with_nulls(values.reshape(cells.shape), nulls)
     if kind == "complex":
-        return Unusable("it is complex")
+        return COMPLEX
     if kind in ("floating", "mixed-integer-float", "decimal", "empty"):
         return np.where(nulls, np.nan, cells).astype(float)
     if not any(isinstance(cell, list | tuple | dict | set | np.ndarray) for cell in present):
@@ -144,7 +144,7 @@ def _from_objects(cells: Any, masked: Any) -> Any:
         len(cell) if isinstance(cell, list | tuple) or np.ndim(cell) == 1 else 0 for cell in present
     }
     if cells.ndim > 1 or len(shapes) > 1 or 0 in shapes:
-        return _NESTED
+        return NESTED
     return _from_lists(present, nulls, shapes.pop())
 
 

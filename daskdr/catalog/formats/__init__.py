@@ -25,7 +25,6 @@ from daskdr.engine.blocks import Blocks
 from daskdr.engine.verbs import collect
 from daskdr.errors import ReadError, option
 
-_ZARR_DOCUMENTS = ("zarr.json", ".zgroup", ".zarray")
 _MANY_FILES = 4
 _HELD_TEXT_BYTES = 32 * 2**20
 
@@ -84,20 +83,17 @@ def _may_be_hats_on_web(location: Location) -> bool:
 def _open_cube(
     found: list[Location], label: str, table: str | int | None, sample_dims: tuple[str, ...]
 ) -> Source:
-    from daskdr.catalog.containers.labelled import from_xarray
-    from daskdr.catalog.formats import cubes
+    from daskdr.catalog.formats.cubes import cube_source
 
     if len(found) == 1 and _is_zarr(found[0]):
-        dataset = cubes.open_zarr(found[0], table)
-    elif len(found) == 1 and not found[0].is_folder() and (file := detect(found[0]))[0] == "hdf5":
-        dataset = cubes.open_netcdf(file[1], table, sample_dims[0])
-    else:
-        raise ReadError(
-            f"{option('sample_dims')} needs one zarr store or NetCDF-4 file, not {label}."
-        )
-    source = from_xarray(dataset, label, sample_dims)
-    source.label = label
-    return source
+        from daskdr.catalog.formats import zarr_store
+
+        return cube_source(found[0], zarr_store.open_group(found[0], table), label, sample_dims)
+    if len(found) == 1 and not found[0].is_folder() and (file := detect(found[0]))[0] == "hdf5":
+        from daskdr.catalog.formats import hdf5
+
+        return cube_source(file[1], hdf5.open_group(file[1], table), label, sample_dims)
+    raise ReadError(f"{option('sample_dims')} needs one zarr store or NetCDF-4 file, not {label}.")
 
 
 def _open_each(found: list[Location], options: FileOptions, n_parts: int) -> list[RangeSource]:
@@ -145,9 +141,7 @@ def _open(location: Location, options: FileOptions, n_parts: int) -> RangeSource
 
 
 def _is_zarr(location: Location) -> bool:
-    if not location.name.endswith(".zarr") and not location.is_folder():
-        return False
-    return any((location / name).info() for name in _ZARR_DOCUMENTS)
+    return (location.name.endswith(".zarr") or location.is_folder()) and location.is_zarr_node()
 
 
 def _open_file(location: Location, options: FileOptions, n_parts: int) -> RangeSource:

@@ -63,8 +63,7 @@ def with_tabs(location: Location) -> Location:
         starts = [dashes.start() for dashes in re.finditer(r"[-=]+", top[-1])]
         spans = list(pairwise([0, *starts[1:], None]))
         rows = ("\t".join(line[a:b].strip() for a, b in spans) + "\n" for line in chain(top, lines))
-        while block := "".join(islice(rows, _LINES_PER_WRITE)):
-            yield block.encode()
+        return _joined(map(str.encode, rows))
 
     return scratch_copy(location, blocks)
 
@@ -86,6 +85,9 @@ def cds_description(location: Location) -> str | None:
 
 def _lines(start: int | None, stop: int | None, file: IO[bytes]) -> Iterator[bytes]:
     yield b"\n" * (start or 0)  # Messages then give the line numbers of the whole file.
-    lines = islice(file, start, stop)
+    yield from _joined(islice(file, start, stop))
+
+
+def _joined(lines: Iterator[bytes]) -> Iterator[bytes]:
     while block := b"".join(islice(lines, _LINES_PER_WRITE)):
         yield block

@@ -12,7 +12,7 @@ from daskdr.catalog.formats.encoding import Encoding, as_text, cf_encoding, plai
 from daskdr.catalog.locations import Location
 from daskdr.catalog.source import Column, RangeSource, Table, Unusable
 from daskdr.core.arrays import Array
-from daskdr.errors import ReadError, option, warn
+from daskdr.errors import ReadError, option
 
 _AxisKey: TypeAlias = tuple[str | None, int]
 
@@ -173,9 +173,9 @@ def _choose_columns(group: ArrayGroup) -> tuple[dict[str, int], dict[str, str]]:
         reason = f"its length is {length:,} and the other columns' is {n_rows:,}"
         if length == n_rows:
             reason = f"it lies along {name!r} and the other columns along {dimension!r}"
-        left_out[array.name] = reason
-        if key not in widths and length > 1 and array.dims != (array.name,):
-            warn(f"{array.name!r} in {label} is not read as a column: {reason}.")
+        # Labels of a vector's elements, scalars and coordinates are not meant to be columns.
+        may_be_column = key not in widths and length > 1 and array.dims != (array.name,)
+        left_out[array.name] = Unusable(reason) if may_be_column else reason
     return axes, left_out
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from daskdr.catalog.formats.encoding import as_text
-from daskdr.catalog.source import Column, Table, Unusable
+from daskdr.catalog.source import NESTED, Column, Table
 from daskdr.core.arrays import Array
 from daskdr.errors import ReadError
 
@@ -42,9 +42,8 @@ def describe_schema(
     """The columns, and why each other field is none. `lengths` are those of the even lists."""
     fields = (field for field in schema if not _ADDED_INDEX.fullmatch(field.name))
     found = {field.name: _column(field, lengths) for field in fields}
-    reason = Unusable("its cells are nested, or lists of varying length")
     columns = {name: column for name, column in found.items() if column}
-    return columns, {name: reason for name in found if name not in columns}
+    return columns, {name: NESTED for name in found if name not in columns}
 
 
 def read_table(table: Any, label: str) -> tuple[Table, dict[str, Column], dict[str, str]]:

@@ -8,56 +8,45 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from daskdr.catalog.containers.labelled import from_xarray
 from daskdr.catalog.formats.arrays import ArrayGroup, StoredArray
 from daskdr.catalog.locations import Location
+from daskdr.catalog.source import Source, Unusable
 from daskdr.core.arrays import Array
 from daskdr.engine.graphs import task_name
 from daskdr.engine.scheduling import block_bytes
-from daskdr.errors import ReadError, option, warn
+from daskdr.errors import ReadError, option
 
 
-def open_zarr(location: Location, table: str | int | None) -> xr.Dataset:
-    """The arrays of a zarr group, with their values still packed."""
-    from daskdr.catalog.formats.zarr_store import open_group
-
-    return _dataset(location, open_group(location, table), None)
-
-
-def open_netcdf(location: Location, table: str | int | None, outer_dim: str) -> xr.Dataset:
-    """The variables of a NetCDF-4 file or its group `table`, with their values still packed.
-
-    A variable that is not stored in chunks is cut along `outer_dim`.
-    """
-    from daskdr.catalog.formats.hdf5 import open_group
-
-    return _dataset(location, open_group(location, table), outer_dim)
-
-
-def _dataset(location: Location, group: ArrayGroup, outer_dim: str | None) -> xr.Dataset:
+def cube_source(
+    location: Location, group: ArrayGroup, label: str, sample_dims: tuple[str, ...]
+) -> Source:
+    """The arrays of a zarr or NetCDF-4 group, with `sample_dims` flattened into rows."""
     named = [(array, array.dims) for array in group.arrays if array.dims]
     # The last of the sorted pairs gives each dimension its greatest length.
     sizes = dict(sorted(pair for a, dims in named for pair in zip(dims, a.shape, strict=True)))
     variables, left_out = {}, dict[str, str](group.unusable)
     for array, dims in named:
         if array.shape == tuple(sizes[dim] for dim in dims):
-            variables[array.name] = dims, _lazy(array, outer_dim), array.attrs
+            variables[array.name] = dims, _lazy(array, sample_dims[0]), array.attrs
         else:
-            left_out[array.name] = "it stops short of the other variables"
-    for name, reason in left_out.items():
-        warn(f"{name!r} in {group.label} is not read as a column: {reason}.")
+            left_out[array.name] = Unusable("it stops short of the other variables")
     if not variables:
         raise ReadError(
             f"The arrays of {group.label} have no dimension names for {option('sample_dims')}."
         )
     # xarray's own unpacking would pass identifiers through floats.
     kept: dict[str, Any] = {"mask_and_scale": False, "decode_times": False}
-    return location.attempt(
+    dataset = location.attempt(
         lambda: xr.decode_cf(xr.Dataset(variables), decode_timedelta=False, **kept)
     )
+    source = from_xarray(dataset, label, sample_dims)
+    source.label, source.left_out = label, {**left_out, **source.left_out}
+    return source
 
 
-def _lazy(array: StoredArray, outer_dim: str | None) -> Any:
-    """A Dask array with the stored chunks, or with slabs of about a block."""
+def _lazy(array: StoredArray, outer_dim: str) -> Any:
+    """A Dask array with the stored chunks, or with slabs of about a block along `outer_dim`."""
     share = block_bytes() / max(prod(array.shape) * array.dtype.itemsize, 1)
     axes = zip(array.dims or (), array.shape, strict=True)
     chunks = array.chunks or [max(int(n * share) if dim == outer_dim else n, 1) for dim, n in axes]

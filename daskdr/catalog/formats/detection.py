@@ -111,6 +111,13 @@ def format_by_suffix(name: str) -> str | None:
     return next((kind for kind, suffixes in _SUFFIXES.items() if suffix in suffixes), None)
 
 
+def binary_format(head: bytes) -> str | None:
+    """The binary format whose signature these first bytes of a file begin with."""
+    return next(
+        (kind for kind, start in _BINARY_SIGNATURES.items() if head.startswith(start)), None
+    )
+
+
 def detect(location: Location) -> tuple[str, Location]:
     """A file's format, and the file itself or a scratch copy that can be read at any offset."""
     if not location.serves_ranges():
@@ -123,9 +130,8 @@ def detect(location: Location) -> tuple[str, Location]:
         raise ReadError(f"{location} is {'missing' if head is None else 'empty'}.")
     if head.startswith((b"CDF\x01", b"CDF\x02", b"CDF\x05")):
         raise ReadError(f"{location} is classic NetCDF. Pass xarray.open_dataset(...) instead.")
-    for kind, signature in _BINARY_SIGNATURES.items():
-        if head.startswith(signature):
-            return kind, location
+    if kind := binary_format(head):
+        return kind, location
     if len(head) == _HEAD_BYTES and not re.search(rb"[\r\n] *[-+.\d]+[,;\t]", head[-4096:]):
         # The rows may not have begun, and a format may show only at the end of its header.
         head = location.read_bytes(0, _COPY_BYTES) or b""

@@ -14,6 +14,8 @@ from daskdr.core.arrays import Array
 NETCDF_FILLS = {"i1": -127, "i2": -32767, "i4": -2147483647, "i8": -9223372036854775806}
 NETCDF_FILLS |= {"u2": 2**16 - 1, "u4": 2**32 - 1, "u8": 2**64 - 2}
 NETCDF_FLOAT_FILL = 9.969209968386869e36
+EXACT_IN_FLOAT = 2**53
+"""A float64 holds every integer up to this one."""
 CF_ATTRIBUTES = (
     *("_FillValue", "missing_value", "valid_range", "valid_min", "valid_max"),
     *("scale_factor", "add_offset", "_Unsigned", "dtype"),

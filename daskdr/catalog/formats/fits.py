@@ -118,10 +118,10 @@ class FitsSource(RangeSource):
     def read(self, names: Sequence[str], start: int, stop: int) -> Table:
         def read_records(fields: list[_Field], first: int, size: int) -> Table:
             wanted = [field.column.name for field in fields]
-            layout: Any = {"names": wanted, "formats": [field.cell for field in fields]}
-            layout |= {"offsets": [field.start - first for field in fields], "itemsize": size}
+            record: Any = {"names": wanted, "formats": [field.cell for field in fields]}
+            record |= {"offsets": [field.start - first for field in fields], "itemsize": size}
             offset = self._offset + first + start * size
-            return read_fields(self._location, offset, np.dtype(layout), stop - start, wanted)
+            return read_fields(self._location, offset, np.dtype(record), stop - start, wanted)
 
         fields = [self._fields[name] for name in dict.fromkeys(names)]
         if self._is_by_column:

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from daskdr.catalog.formats.detection import format_by_suffix
+from daskdr.catalog.formats.detection import binary_format, format_by_suffix
 from daskdr.catalog.formats.encoding import whole_numbers, with_nulls
 from daskdr.catalog.locations import Location
 from daskdr.core.arrays import Array
@@ -25,7 +25,7 @@ _NOTES = re.compile(
     r"|\.(md|crc)$"
 )
 _UNDERSCORED = re.compile(r"^([^_.][^/]*/)*_[^/]*$")
-_STARTS = {b"PAR1": "parquet", b"SIMP": "fits", b"\x89HDF": "hdf5"}
+_SIGNATURE_BYTES = 16
 
 
 def hats_partitions(folder: Location) -> tuple[list[Location], int | None] | None:
@@ -89,10 +89,10 @@ def _format_by_start(folder: Location, name: str) -> str | None:
     """The format of a part with no telling suffix. ``a.fits.bak`` is a copy, and no part."""
     if format_by_suffix(name.rstrip("~")) or format_by_suffix(name.rpartition(".")[0]):
         return None
-    start = (folder / name).read_bytes(0, 4)
+    start = (folder / name).read_bytes(0, _SIGNATURE_BYTES)
     if start is None:
         raise ReadError(f"{folder / name} is a link to nothing. Restore its target, or remove it.")
-    return _STARTS.get(start)
+    return binary_format(start)
 
 
 def _listed_partitions(folder: Location, properties: dict[str, str]) -> list[str]:

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from daskdr.catalog.expression import is_missing
-from daskdr.catalog.formats.encoding import with_nulls
+from daskdr.catalog.formats.encoding import EXACT_IN_FLOAT, with_nulls
 from daskdr.catalog.locations import digest
 from daskdr.catalog.source import Column, RangeSource, Table, Unusable
 from daskdr.core.arrays import Array
 from daskdr.errors import ReadError
 
 _PROBED_ROWS = 2**10
-_EXACT_IN_FLOAT = 2**53
 
 
 def overlaps(bounds: Array, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
@@ -159,7 +158,7 @@ def _is_blank(part: RangeSource, name: str) -> bool:
 
 
 def _exceeds_float(values: Array) -> bool:
-    beyond = (values > _EXACT_IN_FLOAT) | (values < -_EXACT_IN_FLOAT)
+    beyond = (values > EXACT_IN_FLOAT) | (values < -EXACT_IN_FLOAT)
     return bool(np.ma.filled(beyond, False).any())
 
 

@@ -1,60 +1,21 @@
 """Formats that astropy can only read whole: VOTable, CDS, MRT, IPAC, MESA and DAOPHOT."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import IO, Any
 
 import numpy as np
 
-from daskdr.catalog.containers.arrays import from_astropy
+from daskdr.catalog.containers.arrays import ArraySource, from_astropy
 from daskdr.catalog.formats.archives import warn_of_overflow
 from daskdr.catalog.formats.tables import check_names, choose_numbered
 from daskdr.catalog.locations import Location, digest
-from daskdr.catalog.source import RangeSource, Table
+from daskdr.catalog.source import RangeSource
 from daskdr.errors import ReadError, ignoring_warnings, warn
 
 MAX_BYTES = 2**30
 
 _MESA_HEADER_LINES = 5
-
-
-class WholeSource(RangeSource):
-    """The astropy table that `parse` makes of a file."""
-
-    in_memory = True
-
-    def __init__(
-        self, location: Location, parse: Callable[[IO[bytes]], Any], choice: object
-    ) -> None:
-        from astropy.utils.exceptions import AstropyWarning
-
-        if (location.info() or {})["size"] > MAX_BYTES:
-            raise ReadError(
-                f"{location} is over {MAX_BYTES >> 30} GiB, the limit for a format that must be "
-                "read whole. Ask the archive for FITS, Parquet or CSV."
-            )
-
-        def load() -> Any:
-            # Archives' metadata often bends the standard in ways that do not touch the rows.
-            with location.open() as file, ignoring_warnings(AstropyWarning):
-                return parse(file)
-
-        table = location.attempt(load)
-        self.left_out = {n: why for n in table.colnames if (why := _make_regular(table, n))}
-        for name, why in self.left_out.items():
-            warn(f"Column {name!r} of {location} is left out: {why}.")
-        table.remove_columns(list(self.left_out))
-        check_names(table.colnames, location)
-        self._table = from_astropy(table, str(location))
-        self.label, self.columns, self.n_rows = str(location), self._table.columns, len(table)
-        self._fingerprint = digest([location.fingerprint(), choice])
-
-    def read(self, names: Sequence[str], start: int, stop: int) -> Table:
-        assert isinstance(self._table, RangeSource)
-        return self._table.read(names, start, stop)
-
-    def fingerprint(self) -> str:
-        return self._fingerprint
 
 
 def read_whole(location: Location, kind: str, description: str = "") -> RangeSource:
@@ -78,7 +39,7 @@ def read_whole(location: Location, kind: str, description: str = "") -> RangeSou
         dashes = [("-" * count, "0", *numeric) for count in range(1, 21) if numeric]
         return _read(lines, kind, fill_values=[("", "0"), *dashes])
 
-    return WholeSource(location, parse, (kind, description))
+    return _parsed_source(location, parse, (kind, description))
 
 
 def read_votable(location: Location, table: str | int | None) -> RangeSource:
@@ -100,29 +61,49 @@ def read_votable(location: Location, table: str | int | None) -> RangeSource:
         names = {number: each.name or each.ID for number, each in enumerate(tables)}
         return tables[choose_numbered(names, table, location)].to_table(use_names_over_ids=True)
 
-    return WholeSource(location, parse, table)
+    return _parsed_source(location, parse, table)
+
+
+def _parsed_source(
+    location: Location, parse: Callable[[IO[bytes]], Any], choice: object
+) -> RangeSource:
+    """The astropy table that `parse` makes of a file. `choice` is what else it depends on."""
+    from astropy.utils.exceptions import AstropyWarning
+
+    if (location.info() or {})["size"] > MAX_BYTES:
+        raise ReadError(
+            f"{location} is over {MAX_BYTES >> 30} GiB, the limit for a format that must be "
+            "read whole. Ask the archive for FITS, Parquet or CSV."
+        )
+
+    def load() -> Any:
+        # Archives' metadata often bends the standard in ways that do not touch the rows.
+        with location.open() as file, ignoring_warnings(AstropyWarning):
+            return parse(file)
+
+    table = location.attempt(load)
+    check_names(table.colnames, location)
+    for name in table.colnames:
+        _stack_arrays(table, name)
+    source = from_astropy(table, str(location))
+    assert isinstance(source, ArraySource)
+    source.file_digest = digest([location.fingerprint(), choice])
+    return source
+
+
+def _stack_arrays(table: Any, name: str) -> None:
+    """Make a vector column of equally long arrays, among which an empty one is a null."""
+    column, cells = table[name], np.asarray(table[name])
+    if cells.dtype.kind != "O":
+        return
+    filled = [cell for cell in cells if isinstance(cell, np.ndarray) and cell.ndim and cell.size]
+    if len({cell.shape for cell in filled}) == 1:
+        absent = np.ma.masked_all_like(filled[0])
+        table[name] = np.ma.stack([c if np.shape(c) == absent.shape else absent for c in cells])
+        table[name].unit, table[name].description = column.unit, column.description
 
 
 def _read(lines: list[str], kind: str, **options: Any) -> Any:
     from astropy.io import ascii
 
     return ascii.read(lines, format=kind, guess=False, **options)
-
-
-def _make_regular(table: Any, name: str) -> str | None:
-    """Turn a column of equally long arrays into a vector column, or say why it cannot be used."""
-    column = table[name]
-    if column.dtype.kind == "O" and any(
-        isinstance(cell, np.ndarray) for cell in np.asarray(column)
-    ):
-        cells = [np.ma.asarray(cell) for cell in np.asarray(column)]
-        filled = [cell for cell in cells if cell.ndim and cell.size]
-        if len({cell.shape for cell in filled}) != 1:
-            return "its length varies from row to row"
-        absent = np.ma.masked_all_like(filled[0])
-        stacked = np.ma.stack([cell if cell.shape == absent.shape else absent for cell in cells])
-        table[name] = stacked
-        table[name].unit, table[name].description = column.unit, column.description
-    if table[name].dtype.kind == "c":
-        return "it holds complex numbers"
-    return "it has more than two dimensions" if table[name].ndim > 2 else None

@@ -73,7 +73,7 @@ class ChunkReader:
         self._chunks: _Index = array.chunks
         self._objects: _Index = array.shards or array.chunks
         self._is_sharded = array.shards is not None
-        self._dtype, self._codecs = _plain_layout(array)
+        self._dtype, self._codecs = _plain_encoding(array)
 
     def read_region(self, region: list[range], axis: int) -> Array:
         """A box of values. An absent chunk is judged by its neighbours along `axis`."""
@@ -198,7 +198,7 @@ class ChunkReader:
         return chunk[inside] if self._decode(index, chunk, {}) else None
 
 
-def _plain_layout(array: Any) -> tuple[np.dtype[Any], list[Codec] | None]:
+def _plain_encoding(array: Any) -> tuple[np.dtype[Any], list[Codec] | None]:
     """The stored type and the compressors, which are None if there is more to the encoding."""
     dtype = np.dtype(array.dtype)
     if dtype.kind not in "biuf" or array.filters or (array.shards and not _is_plain_shard(array)):

@@ -78,8 +78,7 @@ def _locations(given: object, output: Location) -> Iterator[Location]:
     files = [each.path for each in present if not os.path.isdir(each.path)]
     for each in present:
         # A column may be named like a folder, so a folder counts only if it is read from.
-        is_store = any((each / name).info() for name in ("zarr.json", ".zgroup", ".zarray"))
-        if is_store or any(f"{file}/".startswith(f"{each.path}/") for file in files):
+        if each.is_zarr_node() or any(f"{file}/".startswith(f"{each.path}/") for file in files):
             yield each
 
 

@@ -86,8 +86,10 @@ def check_file(file: Location) -> None:
 def seal_folder(folder: Location) -> None:
     """Record checksums in a new store, or in the stores of a new folder."""
     names = entries(folder)
-    stores = [folder] if ROOT in names else [folder / n for n in names if _is_node(folder / n)]
-    files = [] if ROOT in names else [n for n in names if not _is_node(folder / n)]
+    stores = (
+        [folder] if ROOT in names else [folder / n for n in names if (folder / n).is_zarr_node()]
+    )
+    files = [] if ROOT in names else [n for n in names if not (folder / n).is_zarr_node()]
     beside = {f"../{name}": _entry_checksum(folder, name, {}) for name in files}
     for store in stores:
         document = _document(store)
@@ -103,7 +105,7 @@ def replaceable(folder: Location, new: Collection[str], *, is_table: bool) -> li
     Raises `OutputError` if anything else would be lost, or would pass for a part of the output.
     """
     present = entries(folder)
-    if _is_node(folder):
+    if folder.is_zarr_node():
         attributes = _attributes(folder)
         if _is_marked(attributes) and (ROOT not in new or is_table != (COLUMNS in attributes)):
             content = "a catalog" if COLUMNS in attributes else "a model"
@@ -119,7 +121,7 @@ def replaceable(folder: Location, new: Collection[str], *, is_table: bool) -> li
 
 def _folder_entries(folder: Location, names: list[str]) -> list[str]:
     """Those of the names that are daskdr's stores, or files that it wrote beside them."""
-    stores = [name for name in names if _is_node(folder / name)]
+    stores = [name for name in names if (folder / name).is_zarr_node()]
     for store in (folder / name for name in stores):
         for name in set(entries(store)) - set(_store_entries(store)):
             raise _refusal(f"{store} holds {name}, which daskdr did not write")
@@ -150,7 +152,7 @@ def _store_entries(store: Location) -> list[str]:
         ours = [n for n in present if n in arrays or (n in columns and _is_first_column(store / n))]
         ours = [ROOT, *(n for n in ours if all(map(_ARRAY_FILE.fullmatch, (store / n).files())))]
     for name in present:
-        if name not in ours and _is_node(store / name):
+        if name not in ours and (store / name).is_zarr_node():
             raise _refusal(f"{store} holds {name}, which daskdr did not write")
     return ours
 
@@ -214,10 +216,6 @@ def _metadata(file: Location) -> tuple[int, bytes]:
 def _refusal(reason: str) -> OutputError:
     overwrite = option("overwrite", True)
     return OutputError(f"{reason}, so {overwrite} leaves it. Remove it, or choose another name.")
-
-
-def _is_node(location: Location) -> bool:
-    return any((location / name).info() for name in (ROOT, ".zgroup", ".zarray"))
 
 
 def _document(node: Location) -> dict[str, Any]:

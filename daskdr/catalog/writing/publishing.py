@@ -18,7 +18,7 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 def publish_file(stage: Location, target: Location) -> None:
-    """Move a file into place, after its list of checksums, which vouches for the old file too."""
+    """Move a file into place, after its list of checksums, which keeps the old file's too."""
     moves = [(stage, target)]
     if checksum := checksum_file(stage).read_bytes():
         earlier = (checksum_file(target).read_bytes() or b"").replace(checksum, b"")
@@ -40,7 +40,7 @@ def publish_folder(
         _move(stage, target)
     else:
         _inherit_permissions(stage, target, replaced)
-        with _out_of_sight(target, replaced, workplace / "linked") as folder:
+        with _behind_linked_copy(target, replaced, workplace / "linked") as folder:
             _move_entries(stage, folder, replaced, workplace)
 
 
@@ -51,7 +51,9 @@ def unfinished_moves(folder: Location) -> tuple[list[str], bool] | None:
 
 
 @contextmanager
-def _out_of_sight(target: Location, replaced: list[str], spare: Location) -> Iterator[Location]:
+def _behind_linked_copy(
+    target: Location, replaced: list[str], spare: Location
+) -> Iterator[Location]:
     """Yield the folder for changing, while a copy made of hard links stands in its place.
 
     So the changes appear all at once, and the folder stays the one in which a shell may be. If the

@@ -1,6 +1,6 @@
 """Writing a zarr store: an array per column, every chunk present, each written by one task.
 
-A task writes the chunks that lie within its block. It sets down the rows of a chunk that it shares
+A task writes the chunks that lie within its block. It saves the rows of a chunk that it shares
 with a neighbour, and a second round of tasks writes those chunks.
 """
 
@@ -44,7 +44,7 @@ _LEVEL = 1
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Store:
     """Rows fill the `layout` in C order, and a chunk holds whole steps of its first dimension."""
 
     stage: Location
@@ -67,12 +67,12 @@ def write_zarr(job: Job) -> None:
     chunk_rows = max(_chunk_rows(columns, job.lengths) // step, 1) * step
     keys = _array_keys(columns, job.stage)
     # The workers have no use for the coordinates.
-    plan = _Plan(job.stage, columns, keys, bounds, replace(layout, coords={}), chunk_rows)
-    widened, masked = with_room_for_nulls(columns, _write_chunks(plan, job))
+    store = _Store(job.stage, columns, keys, bounds, replace(layout, coords={}), chunk_rows)
+    widened, masked = with_room_for_nulls(columns, _write_chunks(store, job))
     if widened != columns:
-        plan = replace(plan, columns=widened)
-        _write_chunks(plan, job)
-    for name, document in _documents(replace(plan, layout=layout), masked).items():
+        store = replace(store, columns=widened)
+        _write_chunks(store, job)
+    for name, document in _documents(replace(store, layout=layout), masked).items():
         with created(job.stage / name) as stream:
             stream.write(document.to_bytes())
 
@@ -100,48 +100,50 @@ def _array_keys(columns: list[Column], stage: Location) -> dict[str, str]:
     return keys
 
 
-def _write_chunks(plan: _Plan, job: Job) -> list[NullUsage]:
-    usages = job.write_blocks(partial(_write_block, plan))
-    inner = plan.bounds[(plan.bounds % plan.chunk_rows > 0) & (plan.bounds < plan.bounds[-1])]
-    if shared := np.unique(inner // plan.chunk_rows).tolist():
-        job.finish(*(partial(_write_shared, plan, chunk) for chunk in shared))
+def _write_chunks(store: _Store, job: Job) -> list[NullUsage]:
+    usages = job.write_blocks(partial(_write_block, store))
+    inner = store.bounds[(store.bounds % store.chunk_rows > 0) & (store.bounds < store.bounds[-1])]
+    if shared := np.unique(inner // store.chunk_rows).tolist():
+        job.finish(*(partial(_write_shared, store, chunk) for chunk in shared))
     return usages
 
 
-def _write_block(plan: _Plan, number: int, table: Table) -> NullUsage:
-    first, last = plan.bounds[number : number + 2].tolist()
+def _write_block(store: _Store, number: int, table: Table) -> NullUsage:
+    first, last = store.bounds[number : number + 2].tolist()
     for chunk in range(
-        first // plan.chunk_rows, -(-last // plan.chunk_rows) if last > first else 0
+        first // store.chunk_rows, -(-last // store.chunk_rows) if last > first else 0
     ):
-        start, stop = plan.span(chunk)
+        start, stop = store.span(chunk)
         within = slice(max(start - first, 0), stop - first)
-        rows = {column.name: table[column.name][within] for column in plan.columns}
+        rows = {column.name: table[column.name][within] for column in store.columns}
         if first <= start and stop <= last:
-            _write_chunk(plan, chunk, rows)
+            _write_chunk(store, chunk, rows)
         else:
-            save_part(part(plan.stage, f"{chunk}-{number}"), to_arrow(rows, plan.columns))
-    return null_usage(table, plan.columns)
+            save_part(part(store.stage, f"{chunk}-{number}"), to_arrow(rows, store.columns))
+    return null_usage(table, store.columns)
 
 
-def _write_shared(plan: _Plan, chunk: int) -> None:
-    numbers = (number for number, _, _ in overlaps(plan.bounds, *plan.span(chunk)))
-    rows = pa.concat_tables(load_part(part(plan.stage, f"{chunk}-{n}")) for n in numbers)
-    _write_chunk(plan, chunk, {c.name: to_numpy(rows[c.name], c, plan.stage) for c in plan.columns})
+def _write_shared(store: _Store, chunk: int) -> None:
+    numbers = (number for number, _, _ in overlaps(store.bounds, *store.span(chunk)))
+    rows = pa.concat_tables(load_part(part(store.stage, f"{chunk}-{n}")) for n in numbers)
+    _write_chunk(
+        store, chunk, {c.name: to_numpy(rows[c.name], c, store.stage) for c in store.columns}
+    )
 
 
-def _write_chunk(plan: _Plan, chunk: int, rows: Table) -> None:
+def _write_chunk(store: _Store, chunk: int, rows: Table) -> None:
     def write_column(column: Column) -> None:
         stored = _stored(rows[column.name], column)
-        if missing := plan.chunk_rows - len(stored):
+        if missing := store.chunk_rows - len(stored):
             padding = np.full((missing, *stored.shape[1:]), _fill_value(column), stored.dtype)
             stored = np.concatenate([stored, padding])
         data = numcodecs.VLenUTF8().encode(stored.ravel()) if column.is_text else stored
-        other_axes = len(plan.layout.dims) - 1 + bool(column.width)
-        key = f"{plan.keys[column.name]}/c/{chunk}{'/0' * other_axes}"
-        with created(plan.stage / key) as stream:
+        other_axes = len(store.layout.dims) - 1 + bool(column.width)
+        key = f"{store.keys[column.name]}/c/{chunk}{'/0' * other_axes}"
+        with created(store.stage / key) as stream:
             stream.write(numcodecs.Zstd(_LEVEL, checksum=True).encode(data))
 
-    plan.stage.map(write_column, plan.columns)
+    store.stage.map(write_column, store.columns)
 
 
 def _stored(values: Array, column: Column) -> Array:
@@ -156,15 +158,15 @@ def _fill_value(column: Column) -> Any:
     return null_value(column) if kind in "iu" else {"f": np.nan, "b": False}.get(kind, "")
 
 
-def _documents(plan: _Plan, masked: set[str]) -> dict[str, Any]:
+def _documents(store: _Store, masked: set[str]) -> dict[str, Any]:
     """The store's metadata and coordinates, by file name."""
     import zarr
     from zarr.codecs import ZstdCodec
 
     documents: dict[str, Any] = {}
-    dims, shape = plan.layout.dims, plan.layout.shape
-    coords = {k: v for k, v in plan.layout.coords.items() if k not in plan.keys.values()}
-    marks: dict[str, Any] = {COLUMNS: json.dumps(plan.keys)}
+    dims, shape = store.layout.dims, store.layout.shape
+    coords = {k: v for k, v in store.layout.coords.items() if k not in store.keys.values()}
+    marks: dict[str, Any] = {COLUMNS: json.dumps(store.keys)}
     if coords:
         import xarray as xr
 
@@ -172,8 +174,8 @@ def _documents(plan: _Plan, masked: set[str]) -> dict[str, Any]:
         dataset.to_zarr(documents, zarr_format=3, consolidated=False, write_empty_chunks=True)
         marks[COORDINATES] = list(coords)
     group = zarr.open_group(documents, mode="a", zarr_format=3).update_attributes(marks)
-    for column in plan.columns:
-        key, widths = plan.keys[column.name], (column.width,) if column.width else ()
+    for column in store.columns:
+        key, widths = store.keys[column.name], (column.width,) if column.width else ()
         notes = {"units": column.unit, "long_name": column.description, "columns": column.labels}
         notes["coordinates"] = " ".join(name for name in coords if name not in dims)
         attributes: dict[str, Any] = {name: note for name, note in notes.items() if note}
@@ -183,7 +185,7 @@ def _documents(plan: _Plan, masked: set[str]) -> dict[str, Any]:
         group.create_array(
             key,
             shape=(*shape, *widths),
-            chunks=(plan.chunk_rows // max(prod(shape[1:]), 1), *shape[1:], *widths),
+            chunks=(store.chunk_rows // max(prod(shape[1:]), 1), *shape[1:], *widths),
             dtype=str if column.is_text else column.dtype,
             fill_value=_fill_value(column),
             compressors=ZstdCodec(level=_LEVEL, checksum=True),

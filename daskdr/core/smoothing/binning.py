@@ -25,7 +25,7 @@ _SPREAD_MASKS = tuple(
 
 
 @dataclass(frozen=True)
-class Layout:
+class CellSizes:
     """Cells are about proportional to |x - center| + knee in width, and at most `most_cells`."""
 
     center: Array
@@ -43,15 +43,15 @@ class Bins:
     table: Array
 
 
-def bin_rows(x: Array, y: Array, weight: Array | None, layout: Layout) -> Bins:
-    """Summarise one block of rows. It may have somewhat more cells than the layout's cap."""
+def bin_rows(x: Array, y: Array, weight: Array | None, cell_sizes: CellSizes) -> Bins:
+    """Summarise one block of rows. It may have somewhat more cells than `most_cells`."""
     x, axes = plain(x), (0,) * x.shape[1]
     keys = np.empty(len(x), np.uint64)
-    _find_keys(x, plain(layout.center), plain(layout.knee), axes, keys)
-    room, shift = 2 * layout.most_cells, 0
+    _find_keys(x, plain(cell_sizes.center), plain(cell_sizes.knee), axes, keys)
+    room, shift = 2 * cell_sizes.most_cells, 0
     # Some of the rows never need coarser cells than all of them do, and are quicker to sort.
     for stride in (len(x) // (2 * room) + 1, 1):
-        extra = _least_shift(keys[::stride], layout.most_cells)
+        extra = _least_shift(keys[::stride], cell_sizes.most_cells)
         keys >>= np.uint64(extra)
         shift += extra
         slots, first = number_keys(keys, min(room, len(x)))
@@ -62,16 +62,16 @@ def bin_rows(x: Array, y: Array, weight: Array | None, layout: Layout) -> Bins:
     return Bins(keys[first], shift, table)
 
 
-def merge_bins(parts: Sequence[Bins], layout: Layout) -> Bins:
+def merge_bins(parts: Sequence[Bins], cell_sizes: CellSizes) -> Bins:
     """The cells of all the rows behind `parts`."""
     shift = max(part.shift for part in parts)
     keys = np.concatenate([part.keys >> np.uint64(shift - part.shift) for part in parts])
-    extra = _least_shift(keys, layout.most_cells)
+    extra = _least_shift(keys, cell_sizes.most_cells)
     keys >>= np.uint64(extra)
     if len(parts) == 1 and not extra:
         return parts[0]
-    slots, first = number_keys(keys, min(layout.most_cells, len(keys)))
-    table = absorb([part.table for part in parts], slots, len(first), len(layout.knee))
+    slots, first = number_keys(keys, min(cell_sizes.most_cells, len(keys)))
+    table = absorb([part.table for part in parts], slots, len(first), len(cell_sizes.knee))
     return Bins(keys[first], shift + extra, table)
 
 

@@ -37,15 +37,15 @@ def write(root: Group, folder: Path, heading: Mapping[str, Any]) -> None:
     """Write a store, whose root's attributes also hold the `heading` and a checksum."""
     import zarr
 
-    layout = _Layout(root)
-    arrays = {path: each.values for path, each in layout.arrays.items()}
-    heading = {**heading, "checksum": checksum(layout.attributes, arrays)}
+    contents = _Contents(root)
+    arrays = {path: each.values for path, each in contents.arrays.items()}
+    heading = {**heading, "checksum": checksum(contents.attributes, arrays)}
     # zarr looks for a node and its parents before it makes one, which is slow on a disk.
     files: dict[str, Any] = {}
-    for path, attributes in layout.attributes.items():
+    for path, attributes in contents.attributes.items():
         marked = attributes if path else {**heading, **attributes}
         zarr.create_group(files, path=path, zarr_format=3, attributes=marked)
-    for path, (dims, values) in layout.arrays.items():
+    for path, (dims, values) in contents.arrays.items():
         chunks = [max(size, 1) for size in values.shape]
         if values.nbytes > _CHUNK_BYTES:
             chunks[0] = max(1, _CHUNK_BYTES // values[0].nbytes)
@@ -107,7 +107,7 @@ def verify(expected: object, document: Any, arrays: Mapping[str, Array]) -> None
         raise ValueError("its contents do not match their checksum")
 
 
-class _Layout:
+class _Contents:
     """The attributes of each group and each array, by path."""
 
     def __init__(self, root: Group) -> None:

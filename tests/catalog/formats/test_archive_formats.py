@@ -5,6 +5,7 @@ import gzip
 import numpy as np
 import pytest
 
+from daskdr import open_catalog
 from daskdr.catalog.formats import open_source
 from daskdr.errors import DaskdrWarning, ReadError
 from tests.catalog.formats.tables import assert_same, read_all
@@ -130,14 +131,16 @@ def test_votable_arrays_of_one_length_are_a_vector(tmp_path):
 @pytest.mark.parametrize(
     ("field", "cells", "reason"),
     [
-        ('datatype="float" arraysize="*"', ["1 2", "3"], "length varies"),
+        ('datatype="float" arraysize="*"', ["1 2", "3"], "varying length"),
         ('datatype="floatComplex"', ["1 2", "3 4"], "complex"),
-        ('datatype="int" arraysize="2x2"', ["1 2 3 4"] * 2, "more than two dimensions"),
+        ('datatype="int" arraysize="2x2"', ["1 2 3 4"] * 2, "3 dimensions"),
     ],
 )
 def test_votable_column_of_unusable_type_is_left_out(tmp_path, field, cells, reason):
-    with pytest.warns(DaskdrWarning, match=f"'v' .*left out.*{reason}"):
-        assert_same(read_all(votable(tmp_path / "t.vot", field, cells)), {"z": [0, 1]})
+    path = votable(tmp_path / "t.vot", field, cells)
+    assert_same(read_all(path), {"z": [0, 1]})
+    with pytest.warns(DaskdrWarning, match=f"Left out of .*'v' .*{reason}"):
+        assert open_catalog(path).columns == ["z"]
 
 
 def test_truncated_query_is_announced(tmp_path):

@@ -189,7 +189,7 @@ def test_groups_labels_and_other_lengths(tmp_path):
     group.create_array("y", data=VALUES[:, 0])
     group.create_array("short", data=VALUES[:90, 0])
     with pytest.warns(DaskdrWarning, match="'short'.* 90 .* 500"):
-        source = open_source(tmp_path / "s")
+        source = open_catalog(tmp_path / "s").source
     assert list(source.columns) == ["X", "y"]
     assert source.columns["X"].labels == tuple("abcdef")
     assert set(source.left_out) == {"short", "wavelength"}

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from daskdr.core.smoothing.binning import Layout, bin_rows, merge_bins
+from daskdr.core.smoothing.binning import CellSizes, bin_rows, merge_bins
 from daskdr.core.smoothing.cells import Cells
 from daskdr.core.smoothing.kernels import Window
 from daskdr.core.smoothing.points import Points
@@ -21,11 +21,11 @@ def rows(seed, n_inputs):
 @pytest.mark.parametrize("seed", range(8))
 def test_cells_depend_on_the_set_of_rows_and_keep_its_moments(seed, n_inputs):
     x, y, weight = rows(seed, n_inputs)
-    layout = Layout(np.zeros(n_inputs), np.full(n_inputs, n_inputs - 1.0), 100)
-    whole = merge_bins([bin_rows(x, y, weight, layout)], layout)
+    cell_sizes = CellSizes(np.zeros(n_inputs), np.full(n_inputs, n_inputs - 1.0), 100)
+    whole = merge_bins([bin_rows(x, y, weight, cell_sizes)], cell_sizes)
     blocks = np.split(np.argsort(y), [1, 700, 701, 4000])
-    parts = [bin_rows(x[block], y[block], weight[block], layout) for block in blocks]
-    merged = merge_bins([merge_bins(parts[3:], layout), *parts[:3]], layout)
+    parts = [bin_rows(x[block], y[block], weight[block], cell_sizes) for block in blocks]
+    merged = merge_bins([merge_bins(parts[3:], cell_sizes), *parts[:3]], cell_sizes)
     assert merged.shift == whole.shift
     assert len(whole.keys) <= 100
     first, second = (bins.table[np.argsort(bins.keys)] for bins in (whole, merged))

@@ -15,10 +15,11 @@ import pyarrow.compute as pc
 
 from daskdr.catalog.formats.arrow import numpy_type, to_numpy
 from daskdr.catalog.formats.detection import LINE_TOO_LONG, MAX_LINE_BYTES
+from daskdr.catalog.formats.encoding import EXACT_IN_FLOAT
 from daskdr.catalog.formats.parts import common_type, join_rows, overlaps
 from daskdr.catalog.formats.text import lines
 from daskdr.catalog.formats.text.lines import Header, LineError, parse, without_comments
-from daskdr.catalog.formats.text.values import Strays, is_number
+from daskdr.catalog.formats.text.values import NonNumbers, is_number
 from daskdr.catalog.locations import Location, describe, digest
 from daskdr.catalog.scratch import Scratch
 from daskdr.catalog.source import RangeSource, Table
@@ -29,8 +30,7 @@ from daskdr.engine.verbs import collect
 from daskdr.errors import ReadError, option, warn
 
 _Reopen = Callable[[set[str]], RangeSource]
-_STRAY_SHARE = 0.1
-_EXACT_IN_FLOAT = 2**53
+_MOST_NON_NUMBER_SHARE = 0.1
 _LINE_END = re.compile(rb"\r\n|\n|\r(?=.)", re.DOTALL)
 _USUAL_LINE_BYTES = 2**14
 _MOST_SAMPLES = 64
@@ -38,7 +38,7 @@ _SAMPLE_BYTES = 2**16
 
 
 @dataclass(frozen=True)
-class _Stretches:
+class _Segments:
     """A file's rows, between offsets at line starts that let them be parsed side by side."""
 
     location: Location
@@ -56,12 +56,12 @@ class _Stretches:
         inner = location.map(partial(_next_line, location, size), guesses)
         return cls(location, header, [start, *sorted(set(inner) - {start, size}), size], info)
 
-    def stretch(self, number: int) -> bytes:
-        """The text of a stretch."""
+    def segment(self, number: int) -> bytes:
+        """The text of a segment."""
         return _read(self.location, *self.cuts[number : number + 2])
 
     def sample(self) -> bytes:
-        """The first lines of stretches throughout the file."""
+        """The first lines of segments throughout the file."""
 
         def first_lines(span: tuple[int, int]) -> bytes:
             start, stop = span
@@ -75,32 +75,32 @@ class _Stretches:
         """Without the cuts that fall within a quoted cell."""
         kept, is_open = self.cuts[:1], False
         for number, stop in enumerate(self.cuts[1:]):
-            text = without_comments(b'"' * is_open + self.stretch(number), self.header)[0]
+            text = without_comments(b'"' * is_open + self.segment(number), self.header)[0]
             is_open = lines.unclosed_quote(text, self.header.delimiter) is not None
             if not is_open or stop == self.cuts[-1]:
                 kept.append(stop)
         return replace(self, cuts=kept)
 
     def first_line(self, number: int) -> int:
-        """The number of a stretch's first line."""
-        before = (len(self.stretch(earlier).splitlines()) for earlier in range(number))
+        """The number of a segment's first line."""
+        before = (len(self.segment(earlier).splitlines()) for earlier in range(number))
         return self.header.first_line + sum(before)
 
     def line_of(self, number: int, row: int) -> int:
-        """The number of the line on which a row of a stretch begins."""
-        text = without_comments(self.stretch(number), self.header)[0]
+        """The number of the line on which a row of a segment begins."""
+        text = without_comments(self.segment(number), self.header)[0]
         return self.first_line(number) + lines.line_of_row(text, self.header, row)
 
 
 class _Piece(NamedTuple):
-    """A parsed stretch. Its `table` is an Arrow table, or the name of one in scratch."""
+    """A parsed segment. Its `table` is an Arrow table, or the name of one in scratch."""
 
     n_rows: int
     n_commented: int
     table: Any
     dtypes: dict[str, np.dtype[Any] | None]
     counts: dict[str, int]
-    strays: dict[str, Strays]
+    non_numbers: dict[str, NonNumbers]
     extremes: dict[str, list[int]]
 
 
@@ -109,20 +109,20 @@ class TextSource(RangeSource):
 
     Converting cells costs far more than finding them. So if a sample of a larger file leaves no
     doubt which columns hold numbers, parsing `may_wait` until it is known which are used. A scratch
-    copy of the file is let go once it is parsed, so `reopen` gives it anew with more text.
+    copy of the file is dropped once it is parsed, so `reopen` gives it anew with more text.
     """
 
     def __init__(
         self, location: Location, header: Header, reopen: _Reopen, held_bytes: int, may_wait: bool
     ) -> None:
-        self.label, file = str(location), _Stretches.cut(location, header)
+        self.label, file = str(location), _Segments.cut(location, header)
         self._reopen = None if header.is_typed or header.decimal == "," else reopen
         self._fingerprint = digest(
             [location.fingerprint(), header.columns, header.offset, header.has_comments]
         )
         self.in_memory = file.info["size"] <= held_bytes
         self._scratch = None if self.in_memory else Scratch()
-        self._unparsed: _Stretches | None = file
+        self._unparsed: _Segments | None = file
         self._parsed: Collection[str] = ()
         self.columns = {column.name: column for column in file.header.columns if column.name}
         if self.in_memory or not may_wait or not _is_predictable(file):
@@ -141,14 +141,14 @@ class TextSource(RangeSource):
 
     def prepare(self, names: Sequence[str]) -> None:
         if self._unparsed and not set(names).issubset(self._parsed):
-            # Whoever comes back for more columns, or wants most, will likely want them all.
+            # A second request, or one for most columns, parses them all, to avoid a third parse.
             wants_few = not self._parsed and 2 * len(names) < len(self.columns)
             if self._unparsed.location.info() != self._unparsed.info:
                 raise _changed(self._unparsed.location)
             self._parse(self._unparsed, list(dict.fromkeys(names) if wants_few else self.columns))
 
     def blocks(self, names: Sequence[str], bounds: Array) -> Blocks[Table]:
-        self.prepare(names)  # Here, and not in every task.
+        self.prepare(names)  # Otherwise every task would parse the file.
         return super().blocks(names, bounds)
 
     def read(self, names: Sequence[str], start: int, stop: int) -> Table:
@@ -176,10 +176,10 @@ class TextSource(RangeSource):
         with self._scratch.in_use() as folder, pa.memory_map(str(folder / name)) as file:
             return pa.ipc.open_file(file).read_all()
 
-    def _parse(self, file: _Stretches, names: list[str], *, may_turn_text: bool = False) -> None:
+    def _parse(self, file: _Segments, names: list[str], *, may_turn_text: bool = False) -> None:
         if (pieces := self._pieces(file, names, check_quotes=len(file.cuts) > 2)) is None:
             pieces = self._pieces(file := file.outside_quotes(), names) or []
-        faults, texts = _judge_strays(file, names, pieces, may_turn_text)
+        faults, texts = _judge_non_numbers(file, names, pieces, may_turn_text)
         if texts:
             file = replace(file, header=file.header.with_text(texts))
             pieces = self._pieces(file, names) or []
@@ -195,10 +195,10 @@ class TextSource(RangeSource):
         self._unparsed = file if len(names) < len(self.columns) else None
 
     def _pieces(
-        self, file: _Stretches, names: list[str], *, check_quotes: bool = False
+        self, file: _Segments, names: list[str], *, check_quotes: bool = False
     ) -> list[_Piece] | None:
-        """Parse each stretch. With `check_quotes`, give None if a cut may split a quoted cell."""
-        load = partial(_parse_stretch, file, names, self._scratch, check_quotes)
+        """Parse each segment. With `check_quotes`, give None if a cut may split a quoted cell."""
+        load = partial(_parse_segment, file, names, self._scratch, check_quotes)
         # A decompressed copy is on this machine, where the parsing then stays.
         here = self.in_memory or file.location.original is not None
         label = f"Parsing {(file.location.original or file.location).name}"
@@ -212,25 +212,27 @@ class TextSource(RangeSource):
         return [outcome for outcome in outcomes if isinstance(outcome, _Piece)]
 
 
-def _is_predictable(file: _Stretches) -> bool:
+def _is_predictable(file: _Segments) -> bool:
     """Whether, in a sample, each column has values and all are of the expected kind."""
     if file.header.is_typed:
         return True
     try:
-        table, strays = parse(file.sample(), file.header, list(filter(None, file.header.names)))
+        table, non_numbers = parse(
+            file.sample(), file.header, list(filter(None, file.header.names))
+        )
     except (LineError, pa.ArrowInvalid):
         return False
-    return not strays and all(cells.null_count < len(cells) for cells in table.columns)
+    return not non_numbers and all(cells.null_count < len(cells) for cells in table.columns)
 
 
-def _parse_stretch(
-    file: _Stretches, names: list[str], scratch: Scratch | None, check_quotes: bool, number: int
+def _parse_segment(
+    file: _Segments, names: list[str], scratch: Scratch | None, check_quotes: bool, number: int
 ) -> _Piece | LineError | None:
-    text, n_commented = without_comments(file.stretch(number), file.header)
+    text, n_commented = without_comments(file.segment(number), file.header)
     if check_quotes and b'"' in text and text.count(b'"') % 2:
         return None
     try:
-        table, strays = parse(text, file.header, names)
+        table, non_numbers = parse(text, file.header, names)
     except LineError as error:
         return error
     except (ValueError, TypeError, CsvError) as error:
@@ -245,31 +247,35 @@ def _parse_stretch(
     counts = {name: len(cells) - cells.null_count for name, cells in columns.items()}
     whole = {name: pc.min_max(c) for name, c in columns.items() if pa.types.is_integer(c.type)}
     extremes = {name: [end or 0 for end in ends.as_py().values()] for name, ends in whole.items()}
-    return _Piece(len(table), n_commented, kept, dtypes, counts, strays, extremes)
+    return _Piece(len(table), n_commented, kept, dtypes, counts, non_numbers, extremes)
 
 
-def _judge_strays(
-    file: _Stretches, names: list[str], pieces: list[_Piece], may_turn_text: bool
+def _judge_non_numbers(
+    file: _Segments, names: list[str], pieces: list[_Piece], may_turn_text: bool
 ) -> tuple[dict[str, str], set[str]]:
-    """The numeric columns that a few words spoil, with a message; and those that are text."""
+    """The numeric columns that hold a few words, each with its error; and those that are text."""
     faults, texts, line_of = {}, set(), cache(file.line_of)
     for name in names:
-        found = [(n, piece.strays[name]) for n, piece in enumerate(pieces) if name in piece.strays]
+        found = [
+            (n, piece.non_numbers[name])
+            for n, piece in enumerate(pieces)
+            if name in piece.non_numbers
+        ]
         fault = f"Column {name!r} of {file.location} holds numbers, but "
         largest = max(abs(end) for piece in pieces for end in piece.extremes.get(name, [0]))
-        would_round = largest > _EXACT_IN_FLOAT and _joint_type(name, pieces).kind == "f"
-        has_labels = would_round or any(strays.are_labels for _, strays in found)
+        would_round = largest > EXACT_IN_FLOAT and _joint_type(name, pieces).kind == "f"
+        has_labels = would_round or any(non_numbers.are_labels for _, non_numbers in found)
         if has_labels and may_turn_text and not file.header.is_typed:
             texts.add(name)
         elif would_round:
             faults[name] = f"{fault}no one type keeps all their digits. Leave the column out."
         elif found:
             number, first = found[0]
-            words = sum(strays.n_cells for _, strays in found)
+            words = sum(non_numbers.n_cells for _, non_numbers in found)
             numbers = sum(piece.counts[name] for piece in pieces)
             fault += f"line {line_of(number, first.row)} has {first.value[:40]!r}"
             fault += f", and {words - 1:,} more cells are not numbers" * (words > 1)
-            are_few = numbers and words <= max(_STRAY_SHARE * numbers, 1)
+            are_few = numbers and words <= max(_MOST_NON_NUMBER_SHARE * numbers, 1)
             if are_few or file.header.is_typed or not may_turn_text:
                 faults[name] = f"{fault}. Correct or empty such cells, or leave the column out."
                 continue

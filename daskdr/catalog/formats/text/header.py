@@ -122,8 +122,8 @@ class _Head:
             return self._refuse([commented[-1], first]) if commented else self._under(top)
         if commented:
             names, *others = {tuple(row.cells): row for row in commented}.values()
-            if rivals := [row for row in others if not _are_units(row.cells)]:
-                self._refuse([names, *rivals])
+            if competing := [row for row in others if not _are_units(row.cells)]:
+                self._refuse([names, *competing])
             return names.cells, self._units(others[0].cells) if others else [], first.line
         whole = [cell for cell in self._over_numbers(top, r"\.") if cell.isdecimal()]
         if len(set(whole)) == len(over_numbers) > 1:
@@ -205,7 +205,7 @@ class _Head:
         ]
 
     def _units(self, cells: list[str]) -> list[str]:
-        """Brackets are ornament, except to VizieR, for which they mean a logarithm."""
+        """The units without their brackets, which in VizieR's files mean a logarithm."""
         is_vizier = any(re.match(r"(Table|Column)\t", text) for text in self.comments.values())
         bare = (re.sub(r"^\[(.*)\]$", r"dex(\1)" if is_vizier else r"\1", cell) for cell in cells)
         return [re.sub(r"^\((.*)\)$|\(-\)", r"\1", cell).strip("-") for cell in bare]

@@ -1,4 +1,4 @@
-"""A stretch of text as typed Arrow columns, with a record of the cells that are not numbers."""
+"""A segment of text as typed Arrow columns, with a record of the cells that are not numbers."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from pyarrow import csv
 
 from daskdr.catalog.formats.detection import BLANKS, LINE_TOO_LONG, MAX_LINE_BYTES
 from daskdr.catalog.formats.text import values
-from daskdr.catalog.formats.text.values import NUMBER_NULLS, Strays, is_number
+from daskdr.catalog.formats.text.values import NUMBER_NULLS, NonNumbers, is_number
 from daskdr.catalog.source import Column
 
 COMMENT = re.compile(r" *#(?!N/A)[^\r\n]*")
@@ -65,8 +65,8 @@ class LineError(Exception):
         self.line, self.fault = line, fault
 
 
-def parse(text: bytes, header: Header, names: Sequence[str]) -> tuple[Any, dict[str, Strays]]:
-    """The named columns of `text`, which has no comments. A stray cell is null, and reported."""
+def parse(text: bytes, header: Header, names: Sequence[str]) -> tuple[Any, dict[str, NonNumbers]]:
+    """The named columns of `text`, which has no comments. Each non-number is null, and reported."""
     if header.delimiter == BLANKS and _has_loose_blanks(text):
         from daskdr.catalog.formats.text.blanks import single_blanks
 
@@ -77,7 +77,7 @@ def parse(text: bytes, header: Header, names: Sequence[str]) -> tuple[Any, dict[
     types = {n: pa.string() if known[n].width else values.arrow_type(known[n].dtype) for n in names}
     if (table := _read_tidy(text, header, types)) is None:
         table = _read_untidy(text, header)
-    columns, strays = {}, {}
+    columns, non_numbers = {}, {}
     for name in names:
         cells, column = table[name], known[name]
         if column.width:
@@ -87,9 +87,9 @@ def parse(text: bytes, header: Header, names: Sequence[str]) -> tuple[Any, dict[
             cells = cells if is_exact else values.trimmed(cells, values.TEXT_NULLS)
         elif cells.type == pa.string():
             cells, kind = values.trimmed(cells, NUMBER_NULLS), values.arrow_type(column.dtype)
-            cells, strays[name] = values.to_numbers(cells, kind, header.decimal)
+            cells, non_numbers[name] = values.to_numbers(cells, kind, header.decimal)
         columns[name] = cells
-    return pa.table(columns), {name: found for name, found in strays.items() if found}
+    return pa.table(columns), {name: found for name, found in non_numbers.items() if found}
 
 
 def split_rows(lines: Sequence[str], delimiter: str) -> Iterator[tuple[int, int, list[str]]]:

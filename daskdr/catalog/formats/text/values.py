@@ -23,7 +23,7 @@ _PADDED = r"^0\d{2,}$"  # Hours and months, which have two digits, stay numbers.
 _FEW_WORDS = 3
 
 
-class Strays(NamedTuple):
+class NonNumbers(NamedTuple):
     """The cells of a column that are not numbers: how many, and the first with its row."""
 
     n_cells: int
@@ -80,7 +80,7 @@ def trimmed(cells: Any, nulls: tuple[str, ...]) -> Any:
     return pc.if_else(pc.is_in(cells, pa.array(nulls)), None, cells)
 
 
-def to_numbers(cells: Any, expected: Any, decimal: str | None) -> tuple[Any, Strays | None]:
+def to_numbers(cells: Any, expected: Any, decimal: str | None) -> tuple[Any, NonNumbers | None]:
     """Text as numbers of the expected type, or of a wider one if they need it."""
     spelt, is_whole = cells, pa.types.is_integer(expected)
     is_label = pc.match_substring_regex(cells, _PADDED) if is_whole else pa.scalar(False)
@@ -99,8 +99,8 @@ def to_numbers(cells: Any, expected: Any, decimal: str | None) -> tuple[Any, Str
     spelt = pc.replace_substring(pc.utf8_ltrim(spelt, "+"), "−", "-")
     spelt = pc.replace_substring_regex(spelt, r"([\d.])[dD]([-+]?\d)", r"\1e\2")
     pattern = _BOOLEAN if expected == pa.bool_() else _PLAIN_NUMBER
-    is_stray = pc.or_(pc.invert(pc.match_substring_regex(spelt, pattern)), is_label)
-    spelt, kinds = pc.if_else(is_stray, None, spelt), [expected]
+    is_non_number = pc.or_(pc.invert(pc.match_substring_regex(spelt, pattern)), is_label)
+    spelt, kinds = pc.if_else(is_non_number, None, spelt), [expected]
     if is_whole:
         spelt = pc.replace_substring_regex(spelt, r"\.0*$", "")
         kinds += [pa.int64(), pa.uint64()]
@@ -108,12 +108,12 @@ def to_numbers(cells: Any, expected: Any, decimal: str | None) -> tuple[Any, Str
         # So many digits are an identifier, which a float would round.
         is_long = pc.match_substring_regex(spelt, r"^-?\d{16,}$")
         has_labels |= bool(pc.any(is_long).as_py())
-        is_stray = pc.or_kleene(is_stray, is_long)
+        is_non_number = pc.or_kleene(is_non_number, is_long)
         numbers = pc.if_else(is_long, None, spelt).cast(pa.float64())
-    if not (count := pc.sum(is_stray).as_py()):
+    if not (count := pc.sum(is_non_number).as_py()):
         return numbers, None
-    row = pc.index(is_stray, True).as_py()
-    return numbers, Strays(count, row, cells[row].as_py(), has_labels)
+    row = pc.index(is_non_number, True).as_py()
+    return numbers, NonNumbers(count, row, cells[row].as_py(), has_labels)
 
 
 def _cast(cells: Any, kinds: list[Any]) -> Any:
