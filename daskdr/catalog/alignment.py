@@ -13,7 +13,7 @@ import numpy as np
 from daskdr.catalog.catalog import Catalog, as_catalog
 from daskdr.catalog.missing import Codes, Findings, merge_findings
 from daskdr.catalog.reader import Reader, Values
-from daskdr.catalog.scanning import plan_bounds, settle_codes
+from daskdr.catalog.scanning import block_bounds, settle_codes
 from daskdr.catalog.source import Table
 from daskdr.core.arrays import Array
 from daskdr.engine.blocks import Blocks, zip_blocks
@@ -42,7 +42,7 @@ class Aligned:
             for role, catalog in self.catalogs.items()
         }
         alike = {role: reader for role, reader in self.readers.items() if role not in others}
-        bounds = plan_bounds(
+        bounds = block_bounds(
             (self.catalogs[roles[0]].source, names) for roles, names in self._reads(alike)
         )
         self.bounds = dict.fromkeys(alike, bounds)

@@ -14,7 +14,7 @@ from daskdr.catalog.containers import as_source
 from daskdr.catalog.levels import Label
 from daskdr.catalog.missing import Codes, Missing
 from daskdr.catalog.reader import Reader, Values
-from daskdr.catalog.scanning import CodeScan, plan_bounds, read_blocks, scan_codes
+from daskdr.catalog.scanning import CodeScan, block_bounds, read_blocks, scan_codes
 from daskdr.catalog.schema import Schema, Variable
 from daskdr.catalog.source import Column, Source, Table
 from daskdr.core.arrays import Array
@@ -173,9 +173,9 @@ class SourceView:
             tags_gaps=self.tags_gaps,
         )
 
-    def plan(self) -> Array:
+    def bounds(self) -> Array:
         """The stored row numbers at which to cut this catalog into blocks."""
-        return plan_bounds([(self.source, self.reader().stored)])
+        return block_bounds([(self.source, self.reader().stored)])
 
     def blocks(self, bounds: Array, *, verbatim: bool = False) -> Blocks[Values]:
         """The blocks under the codes that are known. Nothing is guessed."""
@@ -202,7 +202,7 @@ class SourceView:
 
     def tables(self, *, verbatim: bool = False) -> tuple[list[Column], Blocks[Table], list[int]]:
         """The columns, their blocks and the blocks' lengths, ready to be written."""
-        bounds = self.plan()
+        bounds = self.bounds()
         if verbatim and all(map(self.schema.field_of, self.variables)):
             codes, lengths = self.counted(bounds)
         else:
@@ -266,7 +266,7 @@ class Catalog(SourceView):
 
     def __len__(self) -> int:
         """The number of rows. With a filter, this reads the filter's columns once."""
-        return sum(self.counted(self.plan())[1])
+        return sum(self.counted(self.bounds())[1])
 
     def __bool__(self) -> bool:
         return True
@@ -329,7 +329,7 @@ class Catalog(SourceView):
         dict of dask.array.Array
             An array for each column's name, with NaN for all that is missing.
         """
-        bounds = self.plan()
+        bounds = self.bounds()
         reader, found = self.scan_codes(bounds)
         seen = found.findings.extremes
         has_gaps = {name for name, n in zip(reader.numeric, seen.n_nonfinite, strict=True) if n}

@@ -13,8 +13,8 @@ from daskdr.catalog.schema import Schema
 from daskdr.core.arrays import Array
 from daskdr.core.codes import Verdict, expected_span, unmistakable_codes, verdicts
 from daskdr.core.extremes import Extremes, merge_extremes
-from daskdr.core.lazy import lazy
 from daskdr.core.storable import storable
+from daskdr.engine.blocks import lazy
 from daskdr.errors import InputError
 
 Stated: TypeAlias = float | Iterable[float]

@@ -17,7 +17,7 @@ from daskdr.core.arrays import Array, take_rows
 from daskdr.core.codes import is_code
 from daskdr.core.extremes import extremes
 from daskdr.core.gaps import NULL, gaps_of, kinds_of_cells
-from daskdr.core.lazy import lazy
+from daskdr.engine.blocks import lazy
 
 
 class Reader:

@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 _WORKING_BYTES = 32
 
 
-def plan_bounds(reads: Iterable[tuple[Source, Sequence[str]]]) -> Array:
+def block_bounds(reads: Iterable[tuple[Source, Sequence[str]]]) -> Array:
     """The row numbers at which to cut, when these columns of equally long sources are read."""
     grids: dict[bytes, Array] = {}
     weights: dict[bytes, int] = {}

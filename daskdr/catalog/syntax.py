@@ -30,6 +30,7 @@ _BINDING = {"|": 1, "&": 2, **dict.fromkeys(_COMPARISONS, 4), "+": 5, "-": 5}
 _BINDING |= {"*": 6, "/": 6, "//": 6, "%": 6, "**": 8}
 _PREFIX_BINDING = {"~": 3, "-": 7, "+": 7}
 _HINTS = {"=": "write == to compare", "^": "write ** for a power"}
+_LIST_MARKS = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|[][(),]""")
 
 
 class Token(NamedTuple):
@@ -87,6 +88,17 @@ def as_operand(formula: str, definitions: dict[str, None]) -> str:
 def shorten(text: str) -> str:
     """An expression, cut to a length that suits a message."""
     return repr(text if len(text) <= 120 else text[:117] + "...")
+
+
+def split_list(text: str) -> list[str]:
+    """The items between those commas that are outside quotes and brackets."""
+    found, depth, start = [], 0, 0
+    for mark in _LIST_MARKS.finditer(text):
+        depth += (mark[0] in "([") - (mark[0] in ")]")
+        if mark[0] == "," and depth <= 0:
+            found.append(text[start : mark.start()])
+            start = mark.end()
+    return [item.strip() for item in [*found, text[start:]] if item.strip()]
 
 
 def tokenize(text: str) -> list[Token]:

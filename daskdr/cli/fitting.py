@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
+from daskdr.catalog.syntax import split_list
 from daskdr.cli import options, parsing, texts
 from daskdr.cli.options import option
 from daskdr.cli.running import Outcome
-from daskdr.workflows.lists import split_list
 
 _COLUMNS = "Names, patterns (mag_*), ranges (u..z) or expressions, separated by commas."
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
+from daskdr.catalog.syntax import split_list
 from daskdr.cli.parsing import missing_codes, pairs
-from daskdr.workflows.lists import split_list
 
 
 def option(panel: str, metavar: str, help: str, *names: str) -> Any:

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from daskdr.catalog.syntax import unquote
+from daskdr.catalog.syntax import split_list, unquote
 from daskdr.errors import InputError
-from daskdr.workflows.lists import split_list
 
 _ASSIGNMENT = re.compile(r"\s*(`(?:[^`]|``)+`|[^=`]+?)\s*=(?!=)(.+)", re.DOTALL)
 

@@ -4,8 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from daskdr.errors import listed
-from daskdr.report.wording import counted, detail_lines, score_table, scored_rows, with_error
-from daskdr.workflows.tabulation import aligned_lines
+from daskdr.report.wording import (
+    aligned_lines,
+    counted,
+    detail_lines,
+    score_table,
+    scored_rows,
+    with_error,
+)
 
 _LONGEST_FORMULA = 600
 _LEADING_TERMS = 3

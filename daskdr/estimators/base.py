@@ -133,7 +133,7 @@ class Estimator(BaseEstimator):
         catalog = self._match(X)
         by_row = RowFunction(function if self._takes_single else partial(in_double, function), fill)
         if y is None:
-            bounds = catalog.plan()
+            bounds = catalog.bounds()
             blocks = catalog.blocks(bounds).map(by_row)
         else:
             aligned = Aligned({"X": catalog, "y": y})

@@ -79,7 +79,7 @@ def match_features(
     if catalog.where is None:
         return matched
     # The filter's own columns may hold codes that the model never met.
-    of_filter = catalog.counted(matched.plan())[0]
+    of_filter = catalog.counted(matched.bounds())[0]
     return replace(matched, codes=matched.codes.joined(of_filter, {}))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from daskdr.errors import listed
@@ -176,3 +176,12 @@ def left_out_rows(left_out: Mapping[str, str], most: int) -> list[tuple[str, str
         kind = next((name for word, name in _KINDS_OF_REASON.items() if word in reason), reason)
         groups.setdefault(kind, []).append(column)
     return [(kind, listed(columns, most)) for kind, columns in groups.items()]
+
+
+def aligned_lines(
+    rows: Sequence[Sequence[str]], indent: str = "", right: Sequence[int] = ()
+) -> list[str]:
+    """A line for each row. None is wrapped or cut, so that they can be searched."""
+    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+    formats = [f"{'>' if j in right else '<'}{width}" for j, width in enumerate(widths)]
+    return [indent + "  ".join(map(format, row, formats)).rstrip() for row in rows]

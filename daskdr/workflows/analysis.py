@@ -25,12 +25,11 @@ from daskdr.report.observed import Observed
 from daskdr.workflows.models import announced_method, chosen_method, new_model
 from daskdr.workflows.notes import noting
 from daskdr.workflows.options import FitOptions
-from daskdr.workflows.plain_data import as_plain_data
 from daskdr.workflows.preparation import Prepared, prepare
 from daskdr.workflows.reading import MODEL, STORAGE_OPTIONS, opened_catalog
 from daskdr.workflows.rivals import predictors, rival_models
 from daskdr.workflows.scores import clearly_beats, exact_scores, sampled_scores
-from daskdr.workflows.summary import describe_model, describe_rows, describe_run
+from daskdr.workflows.summary import as_plain_data, describe_model, describe_rows, describe_run
 from daskdr.workflows.uncertainty import coefficient_errors
 
 SUMMARY, REPORT = "summary.json", "report.html"

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 
 from daskdr.catalog.catalog import Catalog
 from daskdr.catalog.schema import ROW_NUMBER, Variable
-from daskdr.catalog.syntax import tokenize
+from daskdr.catalog.syntax import split_list, tokenize
 from daskdr.errors import ColumnError, InputError, listed, option
-from daskdr.workflows.lists import split_list
 
 _QUOTED_NAME = r"`(?:[^`]|``)+`"
 _OPERATORS = re.compile(r"[-+*/%<>=!&|~(`]|\b(and|or|not)\b|\[\d*:")

@@ -50,7 +50,7 @@ class ColumnScan:
 
 def scan_columns(catalog: Catalog, *, most_blocks: int | None = None) -> tuple[ColumnScan, Codes]:
     """What the columns are like, and their codes. `most_blocks` limits the blocks read."""
-    bounds = catalog.plan()
+    bounds = catalog.bounds()
     size = int(np.clip(_SAMPLE_VALUES // max(len(catalog.variables), 1), 100, _SAMPLE_ROWS))
 
     def read(readers: dict[str, Reader], again: bool) -> tuple[dict[str, Findings], ColumnScan]:
@@ -74,7 +74,7 @@ def scan_columns(catalog: Catalog, *, most_blocks: int | None = None) -> tuple[C
 
 def count_incomplete(catalog: Catalog) -> Array:
     """For each column, text or vector, the number of rows in which it lacks something."""
-    counts = catalog.blocks(catalog.plan()).map(_count_incomplete)
+    counts = catalog.blocks(catalog.bounds()).map(_count_incomplete)
     return scan(counts, partial(np.sum, axis=0), label="Counting missing values")
 
 

@@ -21,9 +21,9 @@ from daskdr.passes.overview import sample_size
 from daskdr.report.observed import Observed, class_columns
 from daskdr.report.wording import class_names
 from daskdr.workflows.choosing import single_column
-from daskdr.workflows.plain_data import as_plain_data
 from daskdr.workflows.reading import GivenModel, model_features, opened_catalog, opened_model
 from daskdr.workflows.scores import exact_scores, sampled_scores
+from daskdr.workflows.summary import as_plain_data
 
 _MOST_SAMPLED = 200_000
 

@@ -11,11 +11,10 @@ from daskdr.catalog.catalog import Catalog, open_catalog
 from daskdr.catalog.schema import Variable
 from daskdr.core.arrays import Array
 from daskdr.errors import listed
-from daskdr.report.wording import counted
+from daskdr.report.wording import aligned_lines, counted
 from daskdr.workflows.column_roles import error_columns, linear_combinations
 from daskdr.workflows.column_scan import ColumnScan, count_incomplete, scan_columns
 from daskdr.workflows.default_columns import affordable, identifiers
-from daskdr.workflows.tabulation import aligned_lines
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from daskdr.catalog.containers import is_instance
+from daskdr.catalog.syntax import split_list
 from daskdr.errors import InputError, flag, option
 from daskdr.estimators.options import number, whole_number
 from daskdr.workflows.choosing import require_text
-from daskdr.workflows.lists import split_list
 
 _TEST_FRACTION = 0.2
 _LISTS = ("features", "exclude", "sample_dims")

@@ -111,7 +111,7 @@ def test_any_text_gives_a_column_or_a_clear_error(text):
         catalog = daskdr.open_catalog(TABLE, derive={"it": text})
     except daskdr.InputError:
         return
-    assert len(catalog["it"].blocks(catalog.plan()).load(0).columns()["it"]) == 4
+    assert len(catalog["it"].blocks(catalog.bounds()).load(0).columns()["it"]) == 4
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)

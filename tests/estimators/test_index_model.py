@@ -206,7 +206,7 @@ def test_imputing_uses_the_conditional_mean(table):
     row[0, 0] = np.nan
     catalog = model._match(row)
     function = RowFunction(model.model_.indices, takes_gaps=True)
-    imputed = function(catalog.blocks(catalog.plan()).load(0))
+    imputed = function(catalog.blocks(catalog.bounds()).load(0))
     row[0, 0] = others[0] @ np.linalg.lstsq(others, X[:, 0])[0]
     assert_allclose(imputed, model.transform(row), atol=1e-7)
 

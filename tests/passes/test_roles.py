@@ -39,7 +39,7 @@ def in_order(rows):
 
 def as_new_rows(data, inputs):
     catalog = match_features(data, inputs, range(len(inputs.features)))
-    return catalog.blocks(catalog.plan()).load(0).matrix()
+    return catalog.blocks(catalog.bounds()).load(0).matrix()
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

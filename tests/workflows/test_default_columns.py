@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from daskdr import ColumnError, open_catalog
-from daskdr.catalog.containers.arrays import ArraySource
+from daskdr.catalog.containers.array_sources import ArraySource
 from daskdr.workflows.column_roles import error_columns
 from daskdr.workflows.default_columns import default_columns
 from daskdr.workflows.inspection import inspect

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from daskdr.catalog.containers import arrays, frames
-from daskdr.catalog.containers.values import is_instance
+from daskdr.catalog.containers import frames
+from daskdr.catalog.containers.array_sources import from_array, from_astropy, from_columns
+from daskdr.catalog.containers.column_values import is_instance
 from daskdr.catalog.source import Source
 from daskdr.errors import InputError
 
@@ -18,7 +19,7 @@ def as_source(data: Any, role: str, sample_dims: tuple[str, ...] | None) -> Sour
     if isinstance(data, Source):
         return data
     if isinstance(data, np.ndarray):
-        return arrays.from_array(data, role)
+        return from_array(data, role)
     if is_instance(data, "xarray", "DataArray", "Dataset"):
         from daskdr.catalog.containers.labelled import from_xarray
 
@@ -30,7 +31,7 @@ def as_source(data: Any, role: str, sample_dims: tuple[str, ...] | None) -> Sour
     if is_instance(data, "dask.dataframe", "DataFrame", "Series"):
         return frames.DaskFrameSource(data, role)
     if is_instance(data, "astropy.table", "Table"):
-        return arrays.from_astropy(data, f"the table given as {role}")
+        return from_astropy(data, f"the table given as {role}")
     if is_instance(data, "pyarrow", "Table", "RecordBatch"):
         return frames.from_arrow(data, role)
     if is_instance(data, "zarr", "Array") or is_instance(data, "h5py", "Dataset"):
@@ -40,5 +41,5 @@ def as_source(data: Any, role: str, sample_dims: tuple[str, ...] | None) -> Sour
     if is_instance(data, "scipy.sparse", "sparray", "spmatrix"):
         raise InputError(f"{role} is sparse, and daskdr needs dense rows: pass {role}.toarray().")
     if isinstance(data, Mapping):
-        return arrays.from_columns({str(name): data[name] for name in data}, f"the table {role}")
-    return arrays.from_array(data, role)
+        return from_columns({str(name): data[name] for name in data}, f"the table {role}")
+    return from_array(data, role)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from daskdr.catalog.containers.arrays import ArraySource, describe, from_columns
-from daskdr.catalog.containers.values import as_block, as_column
+from daskdr.catalog.containers.array_sources import ArraySource, describe, from_columns
+from daskdr.catalog.containers.column_values import as_block, as_column
 from daskdr.catalog.source import Column, Source, Table, Unusable
 from daskdr.core.arrays import Array
 from daskdr.engine.blocks import Blocks
@@ -53,7 +53,7 @@ def from_arrow(table: Any, role: str) -> Source:
     from pyarrow.types import is_dictionary
 
     from daskdr.catalog.formats import arrow
-    from daskdr.catalog.formats.tables import check_names
+    from daskdr.catalog.formats.detection import check_names
 
     label = f"the table {role}"
     check_names(table.schema.names, label)

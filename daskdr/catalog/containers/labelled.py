@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from daskdr.catalog.containers.arrays import from_columns
-from daskdr.catalog.containers.values import is_lazy
+from daskdr.catalog.containers.array_sources import from_columns
+from daskdr.catalog.containers.column_values import is_lazy
 from daskdr.catalog.formats.encoding import NETCDF_FLOAT_FILL, Encoding, cf_encoding
 from daskdr.catalog.source import Layout, Source
 from daskdr.errors import InputError, option

@@ -156,7 +156,7 @@ def _open_file(location: Location, options: FileOptions, n_parts: int) -> RangeS
 
         return Hdf5Source(file, table)
     if kind == "votable":
-        from daskdr.catalog.formats.whole import read_votable
+        from daskdr.catalog.formats.astropy_formats import read_votable
 
         return read_votable(file, table)
     if kind in DELIMITED and (chosen := vizier_table(file, table)):
@@ -175,15 +175,15 @@ def _open_file(location: Location, options: FileOptions, n_parts: int) -> RangeS
 def _open_text(
     location: Location, file: Location, kind: str, options: FileOptions, n_parts: int
 ) -> RangeSource:
-    from daskdr.catalog.formats.whole import read_whole
+    from daskdr.catalog.formats.astropy_formats import read_whole
 
     may_be_cds = options.format == "cds" or (options.format is None and kind == "text")
     if may_be_cds and (description := cds_description(file)):
         return read_whole(file, "cds", description)
     if kind in READ_WHOLE:
         return read_whole(file, kind)
-    from daskdr.catalog.formats.declared import ecsv_header, sextractor_header
     from daskdr.catalog.formats.text import TextSource
+    from daskdr.catalog.formats.text.declared import ecsv_header, sextractor_header
     from daskdr.catalog.formats.text.header import find_header
 
     if kind == "fixed_width_two_line":

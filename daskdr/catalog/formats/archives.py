@@ -8,8 +8,7 @@ from functools import partial
 from itertools import chain, islice, pairwise
 from typing import IO
 
-from daskdr.catalog.formats.detection import scratch_copy
-from daskdr.catalog.formats.tables import choose_numbered
+from daskdr.catalog.formats.detection import choose_numbered, scratch_copy
 from daskdr.catalog.locations import Location
 from daskdr.errors import ReadError, warn
 

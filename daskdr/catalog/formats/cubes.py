@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from daskdr.catalog.containers.labelled import from_xarray
-from daskdr.catalog.formats.arrays import ArrayGroup, StoredArray
+from daskdr.catalog.formats.array_groups import ArrayGroup, StoredArray
 from daskdr.catalog.locations import Location
 from daskdr.catalog.source import Source, Unusable
 from daskdr.core.arrays import Array

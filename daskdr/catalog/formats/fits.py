@@ -11,9 +11,9 @@ import numpy as np
 from astropy.io import fits
 
 from daskdr.catalog.formats.astropy_meta import annotate, parse_header
+from daskdr.catalog.formats.detection import check_names, choose_numbered
 from daskdr.catalog.formats.encoding import Encoding, as_text, with_nulls
 from daskdr.catalog.formats.records import read_fields
-from daskdr.catalog.formats.tables import check_names, choose_numbered
 from daskdr.catalog.locations import Location
 from daskdr.catalog.source import Column, RangeSource, Table, Unusable
 from daskdr.core.arrays import Array

@@ -9,8 +9,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from daskdr.catalog.formats.arrays import ArrayGroup, ArrayGroupSource, StoredArray
+from daskdr.catalog.formats.array_groups import ArrayGroup, ArrayGroupSource, StoredArray
 from daskdr.catalog.formats.astropy_meta import annotate, parse_header
+from daskdr.catalog.formats.detection import choose_table
 from daskdr.catalog.formats.encoding import (
     CF_ATTRIBUTES,
     NETCDF_FILLS,
@@ -20,7 +21,6 @@ from daskdr.catalog.formats.encoding import (
     with_nulls,
 )
 from daskdr.catalog.formats.hdf5_datasets import DatasetReader, open_file
-from daskdr.catalog.formats.tables import choose_table
 from daskdr.catalog.locations import Location, digest
 from daskdr.catalog.source import Unusable
 from daskdr.core.arrays import Array

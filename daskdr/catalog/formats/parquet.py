@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 
 from daskdr.catalog.formats.arrow import describe_schema, list_lengths, to_numpy, varying_lists
 from daskdr.catalog.formats.astropy_meta import annotate, parse_header
+from daskdr.catalog.formats.detection import check_names
 from daskdr.catalog.formats.parts import join_rows, overlaps
-from daskdr.catalog.formats.tables import check_names
 from daskdr.catalog.locations import Location
 from daskdr.catalog.source import Column, RangeSource, Table
 from daskdr.core.arrays import Array

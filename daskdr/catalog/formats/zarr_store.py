@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import zarr
 
-from daskdr.catalog.formats.arrays import ArrayGroup, ArrayGroupSource, StoredArray
-from daskdr.catalog.formats.tables import choose_table
+from daskdr.catalog.formats.array_groups import ArrayGroup, ArrayGroupSource, StoredArray
+from daskdr.catalog.formats.detection import choose_table
 from daskdr.catalog.formats.zarr_chunks import ChunkReader, zarr_store
 from daskdr.catalog.locations import Location, describe, natural_order
 from daskdr.catalog.source import Unusable

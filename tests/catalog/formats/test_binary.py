@@ -13,8 +13,8 @@ from astropy.io import fits
 from astropy.table import MaskedColumn, Table
 
 from daskdr.catalog.catalog import open_catalog
+from daskdr.catalog.formats import astropy_formats, open_source, records
 from daskdr.catalog.formats import fits as fits_format
-from daskdr.catalog.formats import open_source, records, whole
 from daskdr.errors import ReadError
 from tests.catalog.formats.tables import assert_same, cells, read_all
 
@@ -231,7 +231,7 @@ def test_a_pass_decodes_each_row_group_once_unless_cores_would_idle(
     with dask.config.set({"daskdr.block-size": 8 * 2000}):
         catalog = open_catalog(tmp_path / "t.parquet")
         lazy = catalog.to_dask()["a"]
-        assert (len(catalog.plan()) - 1, lazy.npartitions) == (12, n_tasks)
+        assert (len(catalog.bounds()) - 1, lazy.npartitions) == (12, n_tasks)
     np.testing.assert_array_equal(lazy, values)
     assert 2 * 3 <= len(streams) <= 2 * n_tasks, "one pass finds the codes, and one the values"
 
@@ -282,7 +282,7 @@ def test_hdf5_gzip_chunks(tmp_path, shuffle, dtype, shape):
 
 def test_whole_file_limit(tmp_path, monkeypatch):
     astropy_table().write(tmp_path / "t.xml", format="votable")
-    monkeypatch.setattr(whole, "MAX_BYTES", 100)
+    monkeypatch.setattr(astropy_formats, "MAX_BYTES", 100)
     with pytest.raises(ReadError, match="must be read whole"):
         open_source(tmp_path / "t.xml")
 

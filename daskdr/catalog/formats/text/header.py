@@ -9,8 +9,7 @@ from dataclasses import replace
 from itertools import compress, islice
 from typing import NamedTuple, NoReturn
 
-from daskdr.catalog.formats.detection import BLANKS, FileOptions, first_lines
-from daskdr.catalog.formats.tables import check_names
+from daskdr.catalog.formats.detection import BLANKS, FileOptions, check_names, first_lines
 from daskdr.catalog.formats.text.lines import COMMENT, Header, split_rows
 from daskdr.catalog.formats.text.values import guess_type, is_name, is_number, is_word
 from daskdr.catalog.locations import Location

@@ -16,10 +16,13 @@ from daskdr.catalog.formats.detection import BLANKS, LINE_TOO_LONG, MAX_LINE_BYT
 from daskdr.catalog.formats.text import values
 from daskdr.catalog.formats.text.values import NUMBER_NULLS, NonNumbers, is_number
 from daskdr.catalog.source import Column
+from daskdr.core.arrays import Array
+from daskdr.core.jit import kernel
 
 COMMENT = re.compile(r" *#(?!N/A)[^\r\n]*")
 
 _BLOCK_BYTES = 2**20
+_SPACE, _TAB, _QUOTE, _LINE_FEED, _RETURN = b' \t"\n\r'
 
 
 @dataclass(frozen=True)
@@ -68,9 +71,7 @@ class LineError(Exception):
 def parse(text: bytes, header: Header, names: Sequence[str]) -> tuple[Any, dict[str, NonNumbers]]:
     """The named columns of `text`, which has no comments. Each non-number is null, and reported."""
     if header.delimiter == BLANKS and _has_loose_blanks(text):
-        from daskdr.catalog.formats.text.blanks import single_blanks
-
-        text = single_blanks(text)
+        text = _single_blanks(text)
     if b'"' in text:
         text = _check_quotes(text, header.delimiter)
     known = {column.name: column for column in header.columns}
@@ -146,6 +147,37 @@ def _has_loose_blanks(text: bytes) -> bool:
     blank = np.frombuffer(text, np.uint8) <= ord(" ")
     is_doubled = bool((blank[1:] & blank[:-1]).any() or blank[:1].any())
     return is_doubled or b"\t" in text or text[-1:] == b" "
+
+
+def _single_blanks(text: bytes) -> bytes:
+    """`text` with no blanks at either end of a line and one between cells, as Arrow needs."""
+    out = np.empty(len(text), np.uint8)
+    return out[: _squeeze(np.frombuffer(text, np.uint8), out)].tobytes()
+
+
+@kernel
+def _squeeze(text: Array, out: Array) -> int:
+    length = 0
+    line_start, gap, quoted, in_quotes = True, False, False, False
+    for octet in text:
+        if in_quotes:
+            in_quotes = octet != _QUOTE
+        elif octet == _SPACE or octet == _TAB:  # noqa: SIM109  # Numba compiles this faster.
+            gap = True
+            continue
+        elif octet == _LINE_FEED or octet == _RETURN:  # noqa: SIM109
+            line_start, gap = True, False
+        else:
+            if gap and not line_start:
+                out[length] = _SPACE
+                length += 1
+            if gap or line_start:
+                quoted = octet == _QUOTE
+            in_quotes = quoted and octet == _QUOTE
+            line_start, gap = False, False
+        out[length] = octet
+        length += 1
+    return length
 
 
 def _read(text: bytes, header: Header, types: dict[str, Any], on_ragged: Any = None) -> Any:

@@ -10,8 +10,7 @@ import numpy as np
 from yaml import YAMLError
 
 from daskdr.catalog.formats.astropy_meta import annotate, parse_header
-from daskdr.catalog.formats.detection import BLANKS, FileOptions, first_lines
-from daskdr.catalog.formats.tables import check_names
+from daskdr.catalog.formats.detection import BLANKS, FileOptions, check_names, first_lines
 from daskdr.catalog.formats.text.header import find_header
 from daskdr.catalog.formats.text.lines import Header, split_rows
 from daskdr.catalog.locations import Location, describe

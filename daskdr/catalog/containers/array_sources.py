@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from daskdr.catalog.containers.values import (
+from daskdr.catalog.containers.column_values import (
     OPAQUE,
     as_array,
     as_block,

@@ -6,9 +6,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from daskdr.catalog.containers.arrays import ArraySource, from_astropy
+from daskdr.catalog.containers.array_sources import ArraySource, from_astropy
 from daskdr.catalog.formats.archives import warn_of_overflow
-from daskdr.catalog.formats.tables import check_names, choose_numbered
+from daskdr.catalog.formats.detection import check_names, choose_numbered
 from daskdr.catalog.locations import Location, digest
 from daskdr.catalog.source import RangeSource
 from daskdr.errors import ReadError, ignoring_warnings, warn
