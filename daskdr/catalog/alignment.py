@@ -101,12 +101,12 @@ class Aligned:
             self.hold(self.readers, "Reading the rows")
         reads = self._reads(readers)
         tables = [self._stored(roles[0], names) for roles, names in reads]
-        plan = [
+        role_reads = [
             (role, k, readers[role], self.bounds[role])
             for k, (roles, _) in enumerate(reads)
             for role in roles
         ]
-        return zip_blocks(*tables).numbered().map(partial(_read_roles, plan, profiled))
+        return zip_blocks(*tables).numbered().map(partial(_read_roles, role_reads, profiled))
 
     def _reads(self, readers: Mapping[str, Reader]) -> list[tuple[list[str], list[str]]]:
         """For each source, the roles that it serves and the stored columns that they need."""
@@ -172,12 +172,14 @@ def _with_known_rows(catalog: Catalog) -> Catalog:
 
 
 def _read_roles(
-    plan: list[tuple[str, int, Reader, Array]], profiled: bool, block: tuple[int, tuple[Table, ...]]
+    role_reads: list[tuple[str, int, Reader, Array]],
+    profiled: bool,
+    block: tuple[int, tuple[Table, ...]],
 ) -> dict[str, Values]:
     number, tables = block
     values = {
         role: reader.read(tables[k], int(bounds[number]), profiled=profiled)
-        for role, k, reader, bounds in plan
+        for role, k, reader, bounds in role_reads
     }
     _require_equal({role: each.n_rows for role, each in values.items()}, f" in block {number}")
     return values

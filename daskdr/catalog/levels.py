@@ -48,13 +48,13 @@ def require_few_levels(name: str, counts: dict[Label, int]) -> None:
 
 
 def refuse_numbers_as_text(name: str, counts: dict[Label, int]) -> None:
-    """Refuse text that mostly spells numbers: it is a measurement with some stray cells."""
+    """Refuse text that mostly spells numbers: it is a measurement with some words in it."""
     texts = {label: count for label, count in counts.items() if isinstance(label, str)}
     if looks_like_numbers(texts):
-        strays = listed(repr(label) for label in sorted(texts) if not _is_number(label))
+        words = listed(repr(label) for label in sorted(texts) if not _is_number(label))
         raise ColumnError(
             f"{name!r} holds text that mostly looks like numbers, so it cannot be a predictor. "
-            f"Store it as numbers{f', without {strays}' if strays else ''}; or, if those are a few "
+            f"Store it as numbers{f', without {words}' if words else ''}; or, if those are a few "
             f"labels, pass {option('categorical', [name])}."
         )
 

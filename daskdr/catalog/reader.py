@@ -78,7 +78,7 @@ class Reader:
         return Values(self, table, first_row, n_rows, profiled)
 
     def _find_runs(self) -> list[tuple[str, slice]]:
-        """The numeric fields as stretches of stored columns, so that each is copied at once."""
+        """The numeric fields as runs of stored columns, so that each is copied at once."""
         runs: list[tuple[str, slice]] = []
         for name in self.numeric:
             column, element = self.fields[name]
@@ -146,9 +146,9 @@ class Values:
         counts = np.bincount(columns, minlength=len(self.reader.variables))
         if not len(rows):
             return None, counts
-        holed = np.zeros(self.n_rows, bool)
-        holed[rows] = True
-        return holed, counts
+        lacking = np.zeros(self.n_rows, bool)
+        lacking[rows] = True
+        return lacking, counts
 
     def scalar(self, position: int) -> Array:
         """One scalar variable: as text, or else as float64 with NaN for what is missing."""

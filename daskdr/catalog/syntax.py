@@ -1,4 +1,4 @@
-"""Expression text as a flat program. The language can compute, and has no words for more."""
+"""Expression text as a flat program. The language only computes: it cannot call Python."""
 
 from __future__ import annotations
 

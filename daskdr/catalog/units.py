@@ -31,27 +31,27 @@ def stored_units(schema: Schema, variables: Iterable[Variable]) -> dict[str, str
 
 def in_fitted_units(
     schema: Schema, found: Variable, original: Variable, units: Mapping[str, str]
-) -> tuple[Variable, dict[str, Conversion]]:
+) -> tuple[Variable, dict[str, UnitConversion]]:
     """`found` in the units of the model's `original`, and the conversion of each stored column.
 
     `units` are the `stored_units` of the fit. A column with no unit on either side is left alone,
     and so is one that the user has derived in another way than the model did.
     """
-    conversions: dict[str, Conversion] = {}
+    conversions: dict[str, UnitConversion] = {}
 
     def converted(variable: Variable, wanted: str | None) -> Variable:
         given, field = variable.unit, schema.field_of(variable)
         if not (given and wanted and field) or given == wanted:
             return variable
         try:
-            conversion = Conversion.between(given, wanted)
+            conversion = UnitConversion.between(given, wanted)
         except ValueError:
             raise InputError(
                 f"{field!r} is in {given} in {schema.label}, which cannot be converted to the "
                 f"{wanted} that the model was fitted in. Correct the unit, or compute "
                 f"{original.name!r} yourself with {option('derive')}."
             ) from None
-        if conversion == Conversion():
+        if conversion == UnitConversion():
             return variable
         conversions.update(dict.fromkeys(schema.elements(field), conversion))
         return replace(variable, formula=conversion.applied(field), element=None, unit=wanted)
@@ -76,7 +76,7 @@ def in_fitted_units(
     return replace(found, formula=formula), conversions
 
 
-def in_stored_units(codes: Codes, conversions: Mapping[str, Conversion]) -> Codes:
+def in_stored_units(codes: Codes, conversions: Mapping[str, UnitConversion]) -> Codes:
     """A model's codes and ranges, for columns that are screened before they are converted."""
     by_field, spans = dict(codes.by_field), dict(codes.spans)
     for name, conversion in conversions.items():
@@ -91,7 +91,7 @@ def in_stored_units(codes: Codes, conversions: Mapping[str, Conversion]) -> Code
 
 
 @dataclass(frozen=True)
-class Conversion:
+class UnitConversion:
     """From one unit to another, either of which may be logarithmic."""
 
     scale: float = 1.0
@@ -102,24 +102,24 @@ class Conversion:
 
     @staticmethod
     @lru_cache(maxsize=256)
-    def between(given: str, wanted: str) -> Conversion:
+    def between(given: str, wanted: str) -> UnitConversion:
         """The conversion that astropy knows between two units' texts, or `ValueError`."""
         from astropy import units
 
         old, new = _parsed(given), _parsed(wanted)
         if old is None or new is None:
             if given.lower().split() == wanted.lower().split():
-                return Conversion()
+                return UnitConversion()
             raise ValueError("astropy does not know the unit")
         # A bare "mag" says less than "mag(AB)" does, and nothing else.
         if old == getattr(new, "function_unit", new) or new == getattr(old, "function_unit", old):
-            return Conversion()
+            return UnitConversion()
         decades = [
             float(each.function_unit.to(units.dex)) if isinstance(each, units.LogUnit) else None
             for each in (old, new)
         ]
         old, new = (getattr(each, "physical_unit", each) for each in (old, new))
-        return Conversion(float(old.to(new)), *decades)
+        return UnitConversion(float(old.to(new)), *decades)
 
     def applied(self, field: str) -> str:
         """The formula that converts a stored column."""

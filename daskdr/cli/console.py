@@ -14,7 +14,7 @@ from daskdr.catalog.locations import without_secrets
 from daskdr.engine.progress import announce, listening
 from daskdr.errors import DaskdrWarning
 
-# A column's name or a cell must not steer the terminal.
+# A column's name or a cell must not send escape codes to the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SECONDS_BETWEEN_LOG_LINES = 30
 _COMPILING = "Compiling numerical code. Only the first run after installing waits for this."

@@ -238,7 +238,7 @@ def _start(
         "distributed.worker.profile.enabled": profile,
         # Dask's own malloc setting has each block's memory faulted in anew, which slows a fit.
         "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
-        # Otherwise a nanny is dismissed if its worker is down 15 s after it was last killed.
+        # Otherwise Dask closes a nanny whose worker is still down 15 s after it was killed.
         "distributed.deploy.lost-worker-timeout": "30 days",
     }
     _configure(stack, settings)

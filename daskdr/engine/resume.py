@@ -108,7 +108,7 @@ def resuming(folder: object, fingerprint: str | None) -> Iterator[None]:
         with setting(_job, job):
             yield
     except BaseException as error:
-        # A late InputError, such as a full disk or a store that is down, may well be mended.
+        # A late InputError, such as a full disk or a store that is down, can be fixed and retried.
         costly = resumed or time.monotonic() - started > _SECONDS_WORTH_SAVING
         worth_keeping = (costly or not isinstance(error, InputError)) and _has_finished_pass(job)
         raise

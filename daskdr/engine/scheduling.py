@@ -122,7 +122,7 @@ def _on_worker() -> bool:
 def would_crowd(n_tasks: int) -> bool:
     """Whether the active cluster would send this many tasks to the holder of their one input.
 
-    Dask deals tasks out only if there are over two per thread. Fewer go where their inputs are,
+    Dask spreads tasks only if there are over two per thread. Fewer go where their inputs are,
     so each then needs a small input of its own.
     """
     return active_client() is not None and n_tasks <= 2 * thread_count()
@@ -135,7 +135,7 @@ def thread_count() -> int:
 
 
 def block_bytes() -> int:
-    """The size that a decoded block aims at: Dask's ``daskdr.block-size``, or what workers bear."""
+    """The target size of a decoded block: ``daskdr.block-size``, or one that fits every worker."""
     import dask
     from dask.utils import parse_bytes
 

@@ -13,7 +13,7 @@ from daskdr.catalog.containers import is_instance
 from daskdr.catalog.missing import Codes
 from daskdr.catalog.reader import Values
 from daskdr.catalog.schema import Variable
-from daskdr.catalog.units import Conversion, in_fitted_units, in_stored_units
+from daskdr.catalog.units import UnitConversion, in_fitted_units, in_stored_units
 from daskdr.core.arrays import Array
 from daskdr.errors import InputError
 from daskdr.passes.opening import as_features, require_numbers
@@ -106,7 +106,7 @@ def _as_fitted(
         if original.formula and original.name in renamed:
             renamed[original.formula.strip("`")] = renamed[original.name]
     variables = []
-    conversions: dict[str, Conversion] = {}
+    conversions: dict[str, UnitConversion] = {}
     for original, found in zip(originals, catalog.variables, strict=True):
         variable, applied = in_fitted_units(schema, found, original, units)
         variables.append(variable)

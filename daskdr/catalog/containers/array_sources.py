@@ -126,7 +126,7 @@ def from_columns(
     left_out = {name: reason for name, reason in found.items() if isinstance(reason, Unusable)}
     clean = {name: values for name, values in found.items() if name not in left_out}
     details = {name: _unit(arrays[name]) | {**(details or {}).get(name, {})} for name in arrays}
-    columns = [describe(name, values, **details.get(name, {})) for name, values in clean.items()]
+    columns = [column_of(name, values, **details[name]) for name, values in clean.items()]
     kind = DaskSource if any(map(is_lazy, clean.values())) else ArraySource
     source = kind(clean, columns, label)
     source.left_out = left_out
@@ -139,7 +139,7 @@ def _unit(values: Any) -> dict[str, Any]:
     return {"unit": str(unit or "") or None}
 
 
-def describe(name: str, values: Any, **details: Any) -> Column:
+def column_of(name: str, values: Any, **details: Any) -> Column:
     """The column that holds `values`."""
     dtype = values.dtype if values.dtype.kind in "biufU" else np.dtype(object)
     return Column(name, dtype, int(values.shape[1]) if values.ndim == 2 else None, **details)

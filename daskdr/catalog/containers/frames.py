@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from daskdr.catalog.containers.array_sources import ArraySource, describe, from_columns
+from daskdr.catalog.containers.array_sources import ArraySource, column_of, from_columns
 from daskdr.catalog.containers.column_values import as_block, as_column
 from daskdr.catalog.source import Column, Source, Table, Unusable
 from daskdr.core.arrays import Array
@@ -31,7 +31,7 @@ class DaskFrameSource(Source):
         self.categorical = _categorical(self._frame)
         found = {str(key): as_column(series) for key, series in make_meta(self._frame).items()}
         self.left_out = {name: why for name, why in found.items() if isinstance(why, Unusable)}
-        self.columns = {n: describe(n, found[n]) for n in found if n not in self.left_out}
+        self.columns = {n: column_of(n, found[n]) for n in found if n not in self.left_out}
 
     def blocks(self, names: Sequence[str], bounds: Array) -> Blocks[Table]:
         chosen = self._frame[[self._keys[name] for name in names]]

@@ -1,4 +1,4 @@
-"""The proof that daskdr wrote an output and that nobody changed it, without which it stays.
+"""An output is replaced only with proof that daskdr wrote it and that nobody has changed it.
 
 The proof is a checksum. A file holds its own in its metadata, or has it in a hidden file beside
 it. A zarr store lists those of its arrays, and of the files that were written beside it.
