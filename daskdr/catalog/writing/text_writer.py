@@ -125,14 +125,29 @@ def _save(
     stage: Location, cells_of: Callable[[Table], list[Any]], number: int, table: Table
 ) -> None:
     cells = cells_of(table)
-    if all(each.null_count for each in cells):
-        # A row of nulls would pass for a blank line, so its first cell is an empty pair of quotes.
-        is_blank = reduce(pc.and_, (each.is_null() for each in cells))
-        if pc.any(is_blank).as_py():
-            cells[0] = pc.if_else(is_blank, "", cells[0].cast(pa.string()))
-    rows = pa.Table.from_arrays(cells, list(map(str, range(len(cells)))))
     with created(part(stage, number)) as stream:
-        csv.write_csv(rows, stream, csv.WriteOptions(include_header=False))
+        may_be_blank = all(each.null_count for each in cells)
+        if may_be_blank and pc.any(blank := reduce(pc.and_, (c.is_null() for c in cells))).as_py():
+            stream.write(_marked_lines(cells, blank))
+        else:
+            rows = pa.Table.from_arrays(cells, list(map(str, range(len(cells)))))
+            csv.write_csv(rows, stream, csv.WriteOptions(include_header=False))
+
+
+def _marked_lines(cells: list[Any], is_blank: Any) -> bytes:
+    """The lines, where a row of nulls begins with empty quotes so as not to pass for padding.
+
+    Arrow's writer could do that only by quoting the whole first column, which would make it text.
+    """
+    spelt = [
+        pc.binary_join_element_wise('"', pc.replace_substring(each, '"', '""'), '"', "")
+        if each.type == pa.string()
+        else each.cast(pa.string())
+        for each in cells
+    ]
+    spelt[0] = pc.if_else(is_blank, '""', spelt[0])
+    lines = pc.binary_join_element_wise(*spelt, ",", null_handling="replace")
+    return "\n".join([*lines.to_pylist(), ""]).encode()
 
 
 def _join(stage: Location, header: str, count: int) -> None:

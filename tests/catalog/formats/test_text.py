@@ -274,3 +274,20 @@ def test_ecsv_whatever_its_suffix(tmp_path, delimiter, method):
     columns = open_source(tmp_path / "t.dat").columns
     assert (columns["flux"].unit, columns["n"].description) == ("Jy", "Count: all")
     assert columns["n"].dtype == np.int16
+
+
+QUOTED_NUMBERS = {
+    "beside bare ones": ('a,b\n"1",2.5\n"2.10",3.5\n', ["1", "2.10"]),
+    "aligned": ('  b     a\n2.5  "1"\n 3.5   "2"\n', ["1", "2"]),
+    "aligned, beside text": ('s  a   b\n"x"  1   2.5\n"y"  2   3.5\n', [1, 2]),
+    "all": ('a,b\n"1","2.5"\n"2","3.5"\n', [1, 2]),
+    "all but the nulls": ('a,c,b\n"1",NULL,"2.5"\n"2","7","3.5"\n', [1, 2]),
+    "for their commas": ('a,b\n"1,234.5",2.5\n"2,000.5",3.5\n', [1234.5, 2000.5]),
+}
+
+
+@pytest.mark.parametrize(("content", "expected"), QUOTED_NUMBERS.values(), ids=QUOTED_NUMBERS)
+def test_quotes_mark_text_where_numbers_have_none(tmp_path, content, expected):
+    (tmp_path / "t.txt").write_text(content)
+    table = read_all(tmp_path / "t.txt")
+    assert (table["a"].tolist(), table["b"].tolist()) == (expected, [2.5, 3.5])

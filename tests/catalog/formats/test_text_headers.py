@@ -180,3 +180,18 @@ def test_predict_copies_labels_as_they_are_spelt(tmp_path, monkeypatch, name, he
     written = pd.read_csv(tmp_path / "out.csv", dtype=str)
     assert written[list(labels)].to_dict("list") == labels
     assert list(map(float, written["x"])) == x.tolist()
+
+
+def test_a_first_row_of_angles_is_no_header(tmp_path):
+    rows = "A 10:00:00 -00:10:00\nB 11:00:00 +01:10:00\n"
+    (tmp_path / "bare.txt").write_text(rows)
+    with pytest.warns(DaskdrWarning, match="no line of 3 names"):
+        assert read_all(tmp_path / "bare.txt")["col1"].tolist() == ["A", "B"]
+    (tmp_path / "named.txt").write_text(f"# name ra dec\n{rows}")
+    assert read_all(tmp_path / "named.txt")["name"].tolist() == ["A", "B"]
+
+
+def test_a_commented_row_may_be_indented_with_a_tab(tmp_path):
+    (tmp_path / "t.txt").write_text("name ra dec\nA 1.5 2.5\n\t#B 1.5 2.5\nC 1.5 2.5\n")
+    with pytest.warns(DaskdrWarning, match="commented out"):
+        assert read_all(tmp_path / "t.txt")["name"].tolist() == ["A", "C"]

@@ -54,10 +54,10 @@ def find_header(location: Location, options: FileOptions) -> Header:
             f"fields. Give every column one name, or pass {option('header')}."
         )
     check_names([name for name in names if name], location)
-    quoted = set(compress(names, head.quoted_columns(body)))
+    quoted, bare = head.quoting(names, body)
     columns = tuple(
-        Column(name, guess_type(column, is_quoted=name in quoted), unit=unit or None)
-        for name, column, unit in zip(names, sample, [*units, *[""] * width], strict=False)
+        Column(name, guess_type(c, name in quoted, bare and name != _ROW_LABEL), unit=unit or None)
+        for name, c, unit in zip(names, sample, [*units, *[""] * width], strict=False)
     )
     # Numbers that zeros fill out all have one length.
     lengths = ({len(cell) for cell in column if is_number(cell)} for column in sample)
@@ -117,7 +117,7 @@ class _Head:
             return self._under(top)
         if above and not (commented and len(above.cells) == 1):
             return self._under(top - 1)
-        if not over_numbers and not first.numbers:
+        if not over_numbers and all(is_name(c) or not re.search(r"\d", c) for c in first.cells):
             return self._refuse([commented[-1], first]) if commented else self._under(top)
         if commented:
             names, *others = {tuple(row.cells): row for row in commented}.values()
@@ -126,22 +126,23 @@ class _Head:
             return names.cells, self._units(others[0].cells) if others else [], first.line
         whole = [cell for cell in self._over_numbers(top, r"\.") if cell.isdecimal()]
         if len(set(whole)) == len(over_numbers) > 1:
-            counted = [cell for cell in first.cells if cell]  # As pandas names unnamed columns.
-            is_count = counted == [str(number) for number in range(len(counted))]
-            return self._under(top) if is_count else self._refuse([first])
+            is_count = all(cell == str(n) for n, cell in enumerate(filter(None, first.cells)))
+            return self._under(top) if is_count else self._refuse([first])  # pandas counts so.
         warn(
             f"{self.location} has no line of {self.width} names, so its columns are col1 to "
             f"col{self.width}. To name them, pass {option('header')}."
         )
         return numbered, [], first.line
 
-    def quoted_columns(self, body: list[_Row]) -> list[bool]:
-        """Whether each column is always in quotes, unless the file quotes everything alike."""
+    def quoting(self, names: list[str], body: list[_Row]) -> tuple[set[str], bool]:
+        """The columns always in quotes, unless everything is; and whether any number has none."""
         texts = ("".join(self.lines[row.line : row.end]).strip("\r\n") for row in body)
-        rows = [re.sub(r'("[^"]*")+', '"', text).split(self.delimiter) for text in texts]
+        mark = None if self.delimiter == BLANKS else self.delimiter
+        rows = [re.sub(r'("[^"]*")+', '"', text).split(mark) for text in texts]
         kinds = [{*column} - {""} for column in zip(*rows, strict=False)]
         is_uniform = self.lines[self.rows[0].line][0] == '"' and all(k <= {'"'} for k in kinds)
-        return [kind == {'"'} and not is_uniform for kind in kinds]
+        quoted = compress(names, (kind == {'"'} and not is_uniform for kind in kinds))
+        return set(quoted), any(is_number(cell) for kind in kinds for cell in kind)
 
     def _under(self, top: int) -> tuple[list[str], list[str], int]:
         """The names of this row, with the line of units and the rule that may follow them."""

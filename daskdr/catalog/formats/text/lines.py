@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from csv import reader as csv_reader
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import islice
 from typing import Any, Self
 
@@ -108,8 +109,8 @@ def without_comments(text: bytes, header: Header) -> tuple[bytes, int]:
     """`text` with its comments emptied, and how many of them have a field for each column."""
     if not header.has_comments or b"#" not in text:
         return text, 0
-    comment = rb"(?<![^\r\n])(%s)" % COMMENT.pattern.encode()
-    either = re.compile(b"%s|%s" % (comment, _quoted_cells(header.delimiter).pattern))
+    comment = (r"[ \t]*+" * (header.delimiter == BLANKS) + COMMENT.pattern).encode()
+    either = re.compile(rb"(?<![^\r\n])(%s)|" % comment + _quoted_cells(header.delimiter).pattern)
     found = (match[0].decode(errors="replace") for match in either.finditer(text) if match[1])
     rows = (cells for line in found for *_, cells in split_rows([line], header.delimiter))
     count = sum(len(cells) == len(header.columns) and any(map(is_number, cells)) for cells in rows)
@@ -229,12 +230,10 @@ def _read_untidy(text: bytes, header: Header) -> Any:
         _raise_ragged(text, header)
         raise
     filled = [pc.not_equal(pc.utf8_trim_whitespace(cells), "") for cells in table.columns]
-    keep = False
     for name, cells in zip(header.names, filled, strict=True):
-        keep = pc.or_(keep, cells)
         if not name and (row := pc.index(cells, True).as_py()) >= 0:
             raise LineError(line_of_row(text, header, row), "has more fields than there are names")
-    return table if header.keeps_empty_rows(text) else table.filter(keep)
+    return table if header.keeps_empty_rows(text) else table.filter(reduce(pc.or_, filled))
 
 
 def _is_filler(line: str, header: Header) -> bool:

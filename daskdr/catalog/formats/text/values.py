@@ -47,9 +47,10 @@ def is_name(cell: str) -> bool:
     return is_word(cell) and re.search(r"[^\W\d]", re.sub(r"\d[eE][-+]?\d", "", cell)) is not None
 
 
-def guess_type(cells: list[str], *, is_quoted: bool = False) -> np.dtype[Any]:
-    """The type that a column's first cells suggest."""
-    if is_quoted and any(re.fullmatch(r"[-+]?0\d+", cell) for cell in cells):
+def guess_type(cells: list[str], is_quoted: bool, has_bare_numbers: bool) -> np.dtype[Any]:
+    """The type that the first cells suggest. In a file that has bare numbers, quotes mark text."""
+    is_label = is_number if has_bare_numbers else re.compile(r"[-+]?0\d+").fullmatch
+    if is_quoted and any(map(is_label, cells)) and "," not in "".join(cells):
         return np.dtype(object)
     values = [cell for cell in cells if cell not in NUMBER_NULLS]
     grouped = re.compile(f"{_COMMA_GROUPS}|{_POINT_GROUPS}")
