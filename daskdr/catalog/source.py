@@ -31,6 +31,8 @@ class Column:
     labels: tuple[str, ...] | None = None
     unit: str | None = None
     description: str | None = None
+    is_mask: bool = False
+    """Whether the file declares this column, ``NAME.mask``, to mark the gaps of ``NAME``."""
 
     @property
     def is_text(self) -> bool:

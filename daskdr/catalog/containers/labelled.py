@@ -94,10 +94,24 @@ def _encoding(variable: Any) -> Encoding:
     """What xarray has left to unpack. It moves the attributes that it applies to `encoding`."""
     attrs, applied = dict(variable.attrs), variable.encoding
     if "scale_factor" in applied or "add_offset" in applied:
-        attrs = {key: value for key, value in attrs.items() if not key.startswith("valid_")}
+        attrs = _with_unpacked_limits(attrs, applied)
     if "zlib" in applied and variable.dtype.kind == "f" and variable.dtype.itemsize > 2:
         attrs.setdefault("_FillValue", NETCDF_FLOAT_FILL)  # Only NetCDF's readers set that key.
     return cf_encoding(attrs, variable.dtype)
+
+
+def _with_unpacked_limits(attrs: dict[str, Any], applied: dict[str, Any]) -> dict[str, Any]:
+    """xarray scales the values, and leaves their valid range in the stored units."""
+    packed = np.dtype(applied.get("dtype", float))
+    scaling = {key: applied[key] for key in ("scale_factor", "add_offset") if key in applied}
+    stored = cf_encoding(attrs | scaling, packed)
+    if stored.low is None and stored.high is None:
+        return attrs
+    slack = 0.5 * (packed.kind != "f")  # Rounding must not push a limit itself out of range.
+    low = -np.inf if stored.low is None else stored.low - slack
+    high = np.inf if stored.high is None else stored.high + slack
+    ends = sorted(end * stored.scale + stored.offset for end in (low, high))
+    return attrs | {"valid_range": ends}
 
 
 def _unpacked(coordinate: Any) -> Any:

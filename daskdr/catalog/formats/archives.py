@@ -75,7 +75,8 @@ def cds_description(location: Location) -> str | None:
     name = re.sub(r"(\.\d{2,3})?(\.(gz|bz2|xz))?$", "", file.name)  # CDS numbers a table's parts.
     # A store may refuse to say whether a file that we did not ask for exists.
     with suppress(ReadError):
-        readme = (file.sibling("ReadMe").read_bytes() or b"").decode(errors="replace")
+        stored = file.sibling("ReadMe").read_bytes() or file.sibling("ReadMe.txt").read_bytes()
+        readme = (stored or b"").decode(errors="replace")
         for files, columns in _DESCRIPTION.findall(readme.replace("\r\n", "\n")):
             if any(fnmatchcase(name, each) for each in re.split(r"[\s,]+", files)):
                 return f"Byte-by-byte Description of file: {name}{columns}\n"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from io import BytesIO
 from typing import IO, Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from daskdr.errors import ReadError, ignoring_warnings, warn
 MAX_BYTES = 2**30
 
 _MESA_HEADER_LINES = 5
+_OLD_VERSION = re.compile(rb"""(<(?:\w+:)?VOTABLE\b[^>]*\sversion\s*=\s*["'])v?1\.[012]""")
 
 
 def read_whole(location: Location, kind: str, description: str = "") -> RangeSource:
@@ -48,10 +50,12 @@ def read_votable(location: Location, table: str | int | None) -> RangeSource:
 
     def parse(file: IO[bytes]) -> Any:
         # A STREAM element with an href would have astropy fetch whatever it points to.
-        if re.search(rb"<(\w+:)?STREAM[^>]*\shref\s*=", file.read().replace(b"\0", b"")):
+        text = file.read()
+        if re.search(rb"<(\w+:)?STREAM[^>]*\shref\s*=", text.replace(b"\0", b"")):
             raise ReadError(f"{location} only points to its rows. Open the file that holds them.")
-        file.seek(0)
-        document = votable.parse(file, verify="ignore")
+        # Before version 1.3, astropy would read an empty cell of integers as 0.
+        text = _OLD_VERSION.sub(rb"\g<1>1.3", text, count=1)
+        document = votable.parse(BytesIO(text), verify="ignore")
         statuses = {i.value: i.content for i in document.iter_info() if i.name == "QUERY_STATUS"}
         if "ERROR" in statuses:
             raise ReadError(f"{location} records a query that failed: {statuses['ERROR']}")

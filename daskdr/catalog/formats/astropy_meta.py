@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from daskdr.catalog.formats.encoding import with_nulls
+from daskdr.catalog.formats.encoding import plain_text, with_nulls
 from daskdr.catalog.source import Column, RangeSource, Table
 from daskdr.core.arrays import Array
 
@@ -18,28 +18,44 @@ def parse_header(lines: Iterable[str]) -> dict[str, Any]:
 
 
 def annotate(columns: Mapping[str, Column], header: Mapping[str, Any]) -> dict[str, Column]:
-    """The columns with the units and descriptions that a header gives them."""
+    """The columns with the units and descriptions that a header gives them, and its masks."""
+    masks = _declared_masks(header.get("meta"))
     entries = {entry["name"]: entry for entry in header.get("datatype", ())}
     return {
         name: replace(
             column,
             unit=entries.get(name, {}).get("unit") or column.unit,
             description=entries.get(name, {}).get("description") or column.description,
+            is_mask=column.is_mask or name in masks,
         )
         for name, column in columns.items()
     }
 
 
 def apply_masks(source: RangeSource) -> RangeSource:
-    """The source with each boolean column ``NAME.mask`` applied to the column ``NAME``."""
+    """The source with each declared mask ``NAME.mask`` applied to the column ``NAME``."""
     masks = {
         name: mask.name
         for name, column in source.columns.items()
         if (mask := source.columns.get(f"{name}.mask"))
+        and mask.is_mask
         and mask.dtype.kind == "b"
         and mask.width == column.width
     }
     return _MaskedSource(source, masks) if masks else source
+
+
+def _declared_masks(meta: Any) -> set[str]:
+    """The names of the masks. astropy writes `meta` as a mapping, or as a list of them."""
+
+    def members(node: Any, key: str | None = None) -> list[Any]:
+        nodes = [
+            each for each in (node if isinstance(node, list) else [node]) if isinstance(each, dict)
+        ]
+        return [value for each in nodes for name, value in each.items() if key in (None, name)]
+
+    columns = members(members(meta, "__serialized_columns__"))
+    return set(map(plain_text, members(members(columns, "mask"), "name")))
 
 
 class _MaskedSource(RangeSource):

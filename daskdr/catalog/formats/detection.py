@@ -44,11 +44,13 @@ _TEXT_SIGNATURES = {
     "votable": rb"(?s)\s*(?=<).*?<(\w+:)?VOTABLE",
     "ipac": rb"(\\.*\n| *\n)*+\|.*\| *\n(\|.*\n)*+ ",
     "daophot": rb"(#.*\n)*?#N .*\n#U .*\n#F ",
-    "sextractor": rb"(#.*\n)*?# *1 +[A-Za-z].*\n(# *\d+ +[A-Za-z].*\n)++(#?[-=# ]*\n)*+"
-    rb"(?![#]|.*[,;|])(.* )?[-+.\d]",
     "mesa": rb" *1( +\d+)* *\n.*\n.*\n *\n *1( +\d+)* *\n *[A-Za-z]",
     "cds": rb"(?s)(.*?\n)?Byte-by-byte Description",
 }
+_SEXTRACTOR = re.compile(
+    rb"(#.*\n)*?# *1 +[A-Za-z].*\n(# *\d+ +[A-Za-z].*\n)++(?P<remarks>(#.*\n|[-= ]*\n)*+)"
+    rb"(?!.*[,;|])(?P<row>(.* )?[-+.\d].*)"
+)
 _SUFFIXES = {
     "parquet": ("parquet", "pq", "parq"),
     "fits": ("fits", "fit", "fts"),
@@ -56,6 +58,8 @@ _SUFFIXES = {
     "votable": ("vot", "votable", "xml"),
     "text": ("csv", "tsv", "ecsv", "tab", "txt", "dat", "tbl", "ipac", "cat"),
 }
+# Parquet compresses within the file, and some writers name the codec last.
+_CODEC_SUFFIX = r"\.(gz|bz2|xz)$|(?<=\.parquet)\.(gzip|snappy|zstd?|lz4|brotli)$"
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": BLANKS, "\\s+": BLANKS}
 MAX_COLUMNS = 100_000
 
@@ -112,7 +116,7 @@ def _header(header: HeaderOption) -> int | tuple[str, ...] | None:
 
 def format_by_suffix(name: str) -> str | None:
     """The format that a file's name suggests."""
-    suffix = re.sub(r"\.(gz|bz2|xz)$", "", name.lower()).rpartition(".")[2]
+    suffix = re.sub(_CODEC_SUFFIX, "", name.lower()).rpartition(".")[2]
     return next((kind for kind, suffixes in _SUFFIXES.items() if suffix in suffixes), None)
 
 
@@ -144,6 +148,13 @@ def detect(location: Location) -> tuple[str, Location]:
     for kind, signature in _TEXT_SIGNATURES.items():
         if re.match(signature, text):
             return kind, location
+    if _is_sextractor(text):
+        return "sextractor", location
+    if re.match(rb"(?i)\s*<(!DOCTYPE +)?html\b", text):
+        raise ReadError(
+            f"{location} is a web page, such as a listing or a request to log in. Give the "
+            "catalog's own file."
+        )
     if _has_blank_cells(text[:_HEAD_BYTES].decode(errors="replace").split("\n")[:-1]):
         return "fixed_width_two_line", location
     return format_by_suffix((location.original or location).name) or "text", location
@@ -235,9 +246,18 @@ def _blocks(opener: Callable[..., Any], stored: IO[bytes]) -> Iterator[bytes]:
             yield block
 
 
+def _is_sextractor(text: bytes) -> bool:
+    """Whether numbered comments name the columns, and no comment below them could do so."""
+    if not (found := _SEXTRACTOR.match(text)):
+        return False
+    remarks = (line.lstrip(b"#").split() for line in found["remarks"].splitlines())
+    width = len(found["row"].split())
+    return not any(len(words) == width and words[0][:1].isalpha() for words in remarks)
+
+
 def _has_blank_cells(lines: list[str]) -> bool:
     """Whether dashes under the names mark out columns, which counting words would not find."""
-    if len(lines) < 3 or not re.fullmatch(r" *-+( +-+)+ *", rule := lines[1]):
+    if len(lines) < 3 or not re.fullmatch(r" *[-=]+( +[-=]+)+ *", rule := lines[1]):
         return False
     gaps = [place for place, mark in enumerate(f"{rule} ") if mark == " "]
     is_aligned = not any(line[place : place + 1].strip() for line in lines for place in gaps)

@@ -38,6 +38,7 @@ _ATTRIBUTES = (
 class _Hdf5Group(ArrayGroup):
     files: set[Location]
     astropy_header: dict[str, Any]
+    is_compound: bool
 
 
 class Hdf5Source(ArrayGroupSource):
@@ -46,6 +47,12 @@ class Hdf5Source(ArrayGroupSource):
     def __init__(self, location: Location, table: str | int | None = None) -> None:
         group = open_group(location, table)
         super().__init__(location, group)
+        if group.is_compound and not group.astropy_header:
+            # Unless it is asked for its header, astropy writes the masks and does not declare them.
+            self.columns = {
+                name: replace(column, is_mask=name.endswith(".mask"))
+                for name, column in self.columns.items()
+            }
         self.columns = annotate(self.columns, group.astropy_header)
         self._linked = sorted(group.files - {location}, key=str)
 
@@ -78,8 +85,9 @@ def open_group(location: Location, table: str | int | None) -> _Hdf5Group:
                     unusable[name] = Unusable(error)
             lines = file.get(path + _ASTROPY_HEADER)
             header = {} if lines is None else parse_header(as_text(lines[()]))
+            is_compound = _is_compound(node)
         label = f"{location}[{path.strip('/')}]".removesuffix("[]")
-        return _Hdf5Group(label, arrays, unusable, files, header)
+        return _Hdf5Group(label, arrays, unusable, files, header, is_compound)
 
     return location.attempt(load)
 
@@ -182,6 +190,9 @@ def _attributes(node: Any) -> dict[str, Any]:
         default = NETCDF_FILLS.get(node.dtype.str[1:], NETCDF_FLOAT_FILL)
         if node.fillvalue.item() == default:
             attrs.setdefault("_FillValue", node.fillvalue)
+        elif node.dtype.str[1:] in ("f4", "f8") and "_NCProperties" in node.file.attrs:
+            # h5netcdf and NetCDF's no-fill mode do not give HDF5 the default.
+            attrs.setdefault("_FillValue", NETCDF_FLOAT_FILL)
     return attrs
 
 

@@ -147,3 +147,41 @@ def test_truncated_query_is_announced(tmp_path):
     tail = '<INFO name="QUERY_STATUS" value="OVERFLOW"/>'
     with pytest.warns(DaskdrWarning, match="incomplete"):
         open_source(votable(tmp_path / "t.vot", 'datatype="int"', [1], tail))
+
+
+@pytest.mark.parametrize("version", ["1.0", "1.1", "1.2", "1.4"])
+def test_an_empty_cell_of_integers_is_missing_in_any_votable(tmp_path, version):
+    content = (
+        f'<?xml version="1.0"?><VOTABLE version="{version}"><RESOURCE><TABLE>'
+        '<FIELD name="n" datatype="short"/><DATA><TABLEDATA><TR><TD/></TR><TR><TD>0</TD></TR>'
+        "</TABLEDATA></DATA></TABLE></RESOURCE></VOTABLE>"
+    )
+    assert_same(read_all(saved(tmp_path / "t.vot", content)), {"n": [NAN, 0]})
+
+
+@pytest.mark.parametrize("remarks", ["#\n# Selected on flags, by hand\n", "# 7 6.5 5.5\n"])
+def test_sextractor_with_remarks_below_its_header(tmp_path, remarks):
+    head = "#   1 NUMBER\n#   2 X_IMAGE\n#   3 MAG_AUTO\n"
+    path = saved(tmp_path / "t.cat", f"{head}{remarks} 1 2.5 20.5\n")
+    assert_same(read_all(path), {"NUMBER": [1], "X_IMAGE": [2.5], "MAG_AUTO": [20.5]})
+
+
+def test_names_below_numbered_remarks(tmp_path):
+    path = saved(tmp_path / "t.txt", "# 1 First remark\n# 2 Second remark\n# g r\n1.5 2.5\n")
+    assert_same(read_all(path), {"g": [1.5], "r": [2.5]})
+
+
+def test_a_readme_as_a_browser_saves_it(tmp_path):
+    saved(tmp_path / "ReadMe.txt", DESCRIPTION)
+    assert_same(read_all(saved(tmp_path / "stars.dat", CDS_ROWS)), CDS_TABLE)
+
+
+def test_fixed_width_under_a_double_rule(tmp_path):
+    path = saved(tmp_path / "t.txt", "name    mag\n======  ====\nNGC 1   12.5\nIC 2\n")
+    assert_same(read_all(path), {"name": ["NGC 1", "IC 2"], "mag": [12.5, NAN]})
+
+
+def test_a_web_page_is_no_table(tmp_path):
+    path = saved(tmp_path / "t.csv", "<!DOCTYPE html>\n<html>\n<p>Log in</p>\n</html>\n")
+    with pytest.raises(ReadError, match="web page"):
+        open_source(path)

@@ -380,3 +380,38 @@ def test_odd_names(tmp_path):
     model = daskdr.SIR().fit(x, x[:, 0])
     daskdr.save(model, tmp_path / "m::1")
     np.testing.assert_array_equal(daskdr.load(tmp_path / "m::1").components_, model.components_)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("t.fits", {"serialize_method": "data_mask"}),
+        ("t.parquet", {}),
+        ("t.h5", {"path": "t"}),
+        ("t.h5", {"path": "t", "serialize_meta": True}),
+    ],
+)
+def test_masks_that_astropy_stores_as_columns(tmp_path, name, options):
+    table = Table({"n": MaskedColumn([1, 2, 3], mask=[0, 1, 0])}, meta={"survey": "x"})
+    table.write(tmp_path / name, **options)
+    assert_reads(tmp_path / name, {"n": [1, None, 3]})
+
+
+def test_default_fill_that_only_netcdf_knows(tmp_path):
+    dataset = xr.Dataset({"x": ("row", np.array([1, 9.969209968386869e36], "f4"))})
+    dataset.to_netcdf(tmp_path / "t.nc", engine="h5netcdf", encoding={"x": {"_FillValue": None}})
+    assert_reads(tmp_path / "t.nc", {"x": [1, None]})
+
+
+@pytest.mark.parametrize("scale", [0.1, -0.1])
+def test_valid_range_of_values_that_xarray_has_scaled(scale):
+    attrs = {"valid_range": np.array([3, 7], "i2"), "scale_factor": np.float32(scale)}
+    stored = xr.Dataset({"x": ("row", np.array([2, 3, 7, 8], "i2"), attrs)})
+    values = np.asarray(daskdr.open_catalog(xr.decode_cf(stored)))
+    np.testing.assert_allclose(values, np.array([np.nan, 3, 7, np.nan]) * scale, rtol=1e-6)
+
+
+def test_parts_named_after_their_codec(tmp_path):
+    for number, suffix in enumerate(["parquet", "parquet.gzip", "parquet.snappy"]):
+        pq.write_table(pa.table({"x": [number]}), tmp_path / f"{number}.{suffix}")
+    assert_reads(tmp_path, {"x": [0, 1, 2]})

@@ -182,6 +182,7 @@ def test_a_name_with_a_line_break_is_refused_in_text(tmp_path, extension):
     "table",
     [
         {"plate": np.array(["007", "010"]), "x": np.ones(2)},
+        {"x": np.ma.array([1.5, 2], mask=[0, 1]), "name": np.array(['5" a,b', ""])},
         {"month": np.array(["05", "12"])},
         {"label": np.array(["NA", "null", " a", "--", "x"])},
         {"4861": np.array([1.5, 2.5]), "name": np.array(["a", "b"])},
@@ -205,3 +206,11 @@ def test_each_chunk_is_written_once(tmp_path, monkeypatch):
     assert set(writes.values()) == {1}
     assert len(list((tmp_path / "t.zarr/zero/c").iterdir())) == 8
     assert_same(read_all(tmp_path / "t.zarr"), table)
+
+
+@pytest.mark.parametrize("extension", [*TYPED_FORMATS, "csv"])
+def test_text_of_digits_and_a_column_named_like_a_mask_come_back(tmp_path, extension):
+    table = {"a": np.array([1.5, 2.5]), "a.mask": np.array([True, False])}
+    table |= {"field": np.array(["1", "2"]), "label": np.array(["1.10", "1e5"])}
+    write(tmp_path / f"t.{extension}", table)
+    assert_same(read_all(tmp_path / f"t.{extension}"), table)

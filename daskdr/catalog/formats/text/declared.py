@@ -42,7 +42,9 @@ def sextractor_header(location: Location) -> Header:
     from astropy.table import Table
 
     lines = [line.strip() for line in first_lines(location)[0]]
-    top = list(filter(None, lines[: _first_row(lines) + 1]))
+    end = _first_row(lines)
+    # astropy would take a row that is commented out for one more column.
+    top = [*filter(re.compile(r"#\s*\d+\s+[^-+.\d\s]").match, lines[:end]), *lines[end : end + 1]]
     with ignoring_warnings():
         table = Table.read(top, format="ascii.sextractor", guess=False)
     names = tuple(table.colnames)
