@@ -52,6 +52,13 @@ class ParquetSource(RangeSource):
         location.attempt(self._describe)
 
     def read(self, names: Sequence[str], start: int, stop: int) -> Table:
+        table = self._read_stored([name for name in names if name not in self._ranges], start, stop)
+        for name in self._ranges.keys() & names:
+            span = self._ranges[name][start:stop]
+            table[name] = np.arange(span.start, span.stop, span.step)
+        return {name: table[name] for name in names}
+
+    def _read_stored(self, names: Sequence[str], start: int, stop: int) -> Table:
         wanted = list(dict.fromkeys(names))
 
         def fetch() -> list[Any]:
@@ -117,6 +124,10 @@ class ParquetSource(RangeSource):
             lengths = tuple((name, n) for name in varying if (n := _list_length(name, file)))
         self.columns, self.left_out, row_bytes = _columns(stored, lengths)
         self._cut(sizes, row_bytes)
+        self._ranges = _named_ranges(schema, self.n_rows)
+        if self._ranges:
+            counted = {name: Column(name, np.dtype(np.int64)) for name in self._ranges}
+            self.columns = {**self.columns, **counted}
         self._is_read_often = len(self._piece_bounds) > 2
 
     def _cut(self, group_rows: list[int], row_bytes: int) -> None:
@@ -154,6 +165,19 @@ def _columns(
     if header := (schema.metadata or {}).get(b"table_meta_yaml"):
         columns = annotate(columns, parse_header([header.decode()]))
     return columns, left_out, sum(column.row_bytes for column in columns.values())
+
+
+def _named_ranges(schema: Any, n_rows: int) -> dict[str, range]:
+    """A named index of evenly spaced integers, of which pandas stores only the ends."""
+    if b'"range"' not in (schema.metadata or {}).get(b"pandas", b""):
+        return {}
+    ranges = {
+        index["name"]: range(index["start"], index["stop"], index["step"])
+        for index in schema.pandas_metadata["index_columns"]
+        if isinstance(index, dict) and isinstance(index["name"], str)
+    }
+    # Arrow keeps the metadata of a table from which it has dropped rows.
+    return {n: span for n, span in ranges.items() if len(span) == n_rows and n not in schema.names}
 
 
 def _list_length(name: str, file: Any) -> int:

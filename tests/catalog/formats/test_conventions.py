@@ -415,3 +415,12 @@ def test_parts_named_after_their_codec(tmp_path):
     for number, suffix in enumerate(["parquet", "parquet.gzip", "parquet.snappy"]):
         pq.write_table(pa.table({"x": [number]}), tmp_path / f"{number}.{suffix}")
     assert_reads(tmp_path, {"x": [0, 1, 2]})
+
+
+def test_a_named_index_that_pandas_stores_as_a_range(tmp_path):
+    indexes = [pd.RangeIndex(ID, ID + 6, 2), pd.Index([7, 3, 4])]
+    for number, index in enumerate(indexes):
+        frame = pd.DataFrame({"x": [1.5, 2.5, 3.5]}, index.rename("objid"))
+        frame.to_parquet(tmp_path / f"{number}.parquet")
+    assert_reads(tmp_path, {"x": [1.5, 2.5, 3.5] * 2, "objid": [ID, ID + 2, ID + 4, 7, 3, 4]})
+    assert open_source(tmp_path).read(["objid"], 1, 4)["objid"].tolist() == [ID + 2, ID + 4, 7]
