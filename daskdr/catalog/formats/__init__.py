@@ -182,8 +182,8 @@ def _open_text(
         return read_whole(file, "cds", description)
     if kind in READ_WHOLE:
         return read_whole(file, kind)
+    from daskdr.catalog.formats.declared import ecsv_header, sextractor_header
     from daskdr.catalog.formats.text import TextSource
-    from daskdr.catalog.formats.text.declared import ecsv_header, sextractor_header
     from daskdr.catalog.formats.text.header import find_header
 
     if kind == "fixed_width_two_line":
