@@ -13,11 +13,13 @@ from daskdr.catalog.levels import Label, level_numbers
 from daskdr.catalog.missing import Codes, Findings
 from daskdr.catalog.schema import ROW_NUMBER, Schema, Variable
 from daskdr.catalog.source import Table
-from daskdr.core.arrays import Array, take_rows
+from daskdr.core.arrays import Array, take_rows, true_cells
 from daskdr.core.codes import is_code
 from daskdr.core.extremes import extremes
 from daskdr.core.gaps import NULL, gaps_of, kinds_of_cells
 from daskdr.engine.blocks import lazy
+
+_FEW_COLUMNS = 4
 
 
 class Reader:
@@ -138,7 +140,7 @@ class Values:
 
     def gap_cells(self) -> tuple[Array, Array]:
         """The row and the column in `matrix` of each gap. Gaps are few, so a list is quickest."""
-        return self._gap_cells if self.kept is None else _true_cells(self.gaps())
+        return self._gap_cells if self.kept is None else true_cells(self.gaps())
 
     def incomplete(self) -> tuple[Array | None, Array]:
         """Which rows lack a value (None if none does), and how many lack each variable."""
@@ -232,7 +234,7 @@ class Values:
 
     @lazy
     def _gap_cells(self) -> tuple[Array, Array]:
-        return _true_cells(self._gaps)
+        return true_cells(self._gaps)
 
     @lazy
     def _tagged(self) -> Array:
@@ -316,15 +318,14 @@ class Values:
         if not (coded or n_nonfinite.any()):
             return None, findings
         missing = ~np.isfinite(floats) if n_nonfinite.any() else np.zeros_like(floats, bool)
+        columns_of: dict[tuple[float, ...], list[int]] = {}
         for j, values in coded:
-            missing[:, j] |= is_code(floats[:, j], values)
+            columns_of.setdefault(tuple(values), []).append(j)
+        for values, columns in columns_of.items():
+            # Where rows are contiguous, a few columns cost as much to sweep as all of them.
+            if floats.flags.c_contiguous and len(columns) > _FEW_COLUMNS:
+                missing |= is_code(floats, values) & np.isin(range(len(names)), columns)
+            else:
+                for j in columns:
+                    missing[:, j] |= is_code(floats[:, j], values)
         return missing, findings
-
-
-def _true_cells(mask: Array | None) -> tuple[Array, Array]:
-    if mask is None:
-        return np.zeros(0, int), np.zeros(0, int)
-    if mask.flags.f_contiguous:
-        columns, rows = np.divmod(np.flatnonzero(mask.T), max(len(mask), 1))
-        return rows, columns
-    return np.divmod(np.flatnonzero(mask), mask.shape[1])

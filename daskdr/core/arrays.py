@@ -20,3 +20,13 @@ def take_rows(x: Array, rows: Array) -> Array:
     if x.ndim == 2 and x.flags.f_contiguous:
         return x.T.take(rows, axis=1, mode="clip").T
     return x.take(rows, axis=0, mode="clip")
+
+
+def true_cells(mask: Array | None) -> tuple[Array, Array]:
+    """The rows and columns at which a mask is true, by the fast route for either memory order."""
+    if mask is None:
+        return np.zeros(0, int), np.zeros(0, int)
+    if mask.flags.f_contiguous:
+        columns, rows = np.divmod(np.flatnonzero(mask.T), max(len(mask), 1))
+        return rows, columns
+    return np.divmod(np.flatnonzero(mask), mask.shape[1])

@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from daskdr.core.arrays import Array
+from daskdr.core.arrays import Array, true_cells
 from daskdr.core.gaps import gap_kinds
 from daskdr.core.sample import Sample, join_samples
 from daskdr.core.storable import storable
@@ -22,6 +22,8 @@ Factor: TypeAlias = tuple[str, int]
 """The "class" or "limit" of the target, or the "value" or "gap" of a column of x."""
 Counts: TypeAlias = dict[Factor, tuple[Array, Array]]
 """For each factor, its sorted states and the number of rows in each."""
+States: TypeAlias = dict[Factor, tuple[Array, Array]]
+"""For each factor, the numbers of the rows that have a state of it, and those states."""
 
 _FLAG_VALUES = 8
 _FIRST_LOOK = 64
@@ -56,11 +58,9 @@ class Strata:
             ("value", j) for j in sorted(self.categories.union(np.flatnonzero(is_few).tolist()))
         ]
         factors += [("class", 0)] * self.has_classes + [("limit", 0)] * (rows.limit is not None)
-        if self.has_gaps:
-            factors += [("gap", j) for j in np.flatnonzero(np.isnan(rows.x).any(axis=0)).tolist()]
-        states = {factor: _states(factor, rows) for factor in factors}
-        counts = self._few({f: np.unique(states[f][1], return_counts=True) for f in factors})
-        return self._thinned(counts, rows, (states[factor] for factor in counts))
+        states = _states(factors, rows) | (_gap_states(rows) if self.has_gaps else {})
+        counts = {factor: np.unique(own, return_counts=True) for factor, (_, own) in states.items()}
+        return self._thinned(self._few(counts), rows, states)
 
     def merge(self, parts: Sequence[RareRows]) -> RareRows:
         """The summary of all the rows behind `parts`."""
@@ -72,7 +72,7 @@ class Strata:
                 states, places = np.unique(states, return_inverse=True)
                 counts[factor] = states, np.bincount(places, numbers, len(states))
         counts, rows = self._few(counts), join_samples([part.sample for part in parts])
-        return self._thinned(counts, rows, (_states(factor, rows) for factor in counts))
+        return self._thinned(counts, rows, _states(counts, rows) | _gap_states(rows))
 
     def added_to(self, uniform: Sample, rare: RareRows, n_rows: int) -> Sample:
         """A uniform sample of `n_rows` rows with the rare ones, under weights that undo the excess.
@@ -83,7 +83,7 @@ class Strata:
         if not len(beyond):
             return uniform
         rows = join_samples([uniform, rare.sample.take(beyond)])
-        shares = self._shares(rare.counts, rows, (_states(factor, rows) for factor in rare.counts))
+        shares = self._shares(rare.counts, rows, _states(rare.counts, rows) | _gap_states(rows))
         usual = len(uniform) / n_rows
         if (shares <= usual).all():
             return uniform
@@ -100,15 +100,14 @@ class Strata:
             if kind != "value" or j in self.categories or len(found[0]) <= _FLAG_VALUES
         }
 
-    def _thinned(
-        self, counts: Counts, rows: Sample, states: Iterable[tuple[Array, Array]]
-    ) -> RareRows:
+    def _thinned(self, counts: Counts, rows: Sample, states: States) -> RareRows:
         kept = rows.rank <= self._shares(counts, rows, states) * _RANKS
         return RareRows(counts, rows.take(np.flatnonzero(kept)))
 
-    def _shares(self, counts: Counts, rows: Sample, states: Iterable[tuple[Array, Array]]) -> Array:
+    def _shares(self, counts: Counts, rows: Sample, states: States) -> Array:
         shares = np.zeros(len(rows))
-        for ((kind, _), (known, numbers)), (where, own) in zip(counts.items(), states, strict=True):
+        for kind, j in counts.keys() & states.keys():
+            (known, numbers), (where, own) = counts[kind, j], states[kind, j]
             budget = self.budget / (rows.x.shape[1] if kind in ("value", "gap") else 1)
             quota = max(budget / max(len(known), 1), min(_LEAST_QUOTA, budget))
             of_state = np.minimum(quota / numbers, 1)
@@ -116,10 +115,21 @@ class Strata:
         return shares
 
 
-def _states(factor: Factor, rows: Sample) -> tuple[Array, Array]:
-    """The numbers of the rows that have a state of this factor, and those states."""
-    kind, j = factor
-    values = rows.y if kind == "class" else rows.limit if kind == "limit" else rows.x[:, j]
-    assert values is not None
-    where = np.flatnonzero(np.isnan(values) == (kind == "gap"))
-    return where, gap_kinds(values[where]) if kind == "gap" else values[where]
+def _states(factors: Iterable[Factor], rows: Sample) -> States:
+    """Those of the factors other than gaps."""
+    states = {}
+    for kind, j in factors:
+        if kind != "gap":
+            values = rows.y if kind == "class" else rows.limit if kind == "limit" else rows.x[:, j]
+            assert values is not None
+            where = np.flatnonzero(~np.isnan(values))
+            states[kind, j] = where, values[where]
+    return states
+
+
+def _gap_states(rows: Sample) -> States:
+    where, columns = true_cells(np.isnan(rows.x))
+    kinds, order = gap_kinds(rows.x[where, columns]), np.argsort(columns)
+    holed, starts = np.unique(columns[order], return_index=True)
+    cells = zip(holed.tolist(), np.split(order, starts)[1:], strict=True)
+    return {("gap", j): (where[own], kinds[own]) for j, own in cells}

@@ -51,6 +51,8 @@ class Ties:
 
     def common(self) -> Array:
         """The buckets that hold a row far more common than the others are."""
+        if self.counts.max() <= _SMALL_SET:
+            return np.zeros(len(self.counts), bool)
         usual = np.quantile(self.counts[self.counts > 0], 0.9, method="lower")
         return np.asarray(self.counts > self._small_set + 2 * usual)
 

@@ -390,7 +390,7 @@ class Rows:
         rules, view = self._key_rules, (self.stored_columns, self.test)
         if ties is None or rules.numbered is not None or view in self.cache.rules:
             return summary
-        numbered = ties.common() if ties.counts.any() else np.zeros(1, bool)
+        numbered = ties.common()
         if ties.repeated_share > _RARE_TIES:
             width = len(self.stored_columns or self.variables("X")) + len(self.variables("y"))
             n_buckets = min(_TIE_BUCKETS, 1 << (_MOST_COMPARED_VALUES // width).bit_length())

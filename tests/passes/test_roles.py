@@ -1,5 +1,7 @@
 """Gaps, categories, limits and errors, from a container to blocks and samples."""
 
+from dataclasses import replace
+
 import dask
 import dask.array as da
 import numpy as np
@@ -170,3 +172,30 @@ def test_a_stratified_sample_sees_what_is_rare_and_weights_undo_it():
         again = stratified_sample(open_rows(table[::-1], y[::-1], **options), 1000)
     assert_array_equal(again.x, sample.x)
     assert_array_equal(again.weight, sample.weight)
+
+
+def test_levels_and_gap_counts_are_saved(table, tmp_path):
+    table.loc[:9, "u"] = -99
+    table["kind"], table["ccd"] = np.resize(["a", "b"], N), np.resize([1, 2, 0.5], N)
+    rows = open_rows(table, Y, fit_gaps=True, categories=["ccd"])
+    rows.screen()
+    summary = replace(daskdr.summarize(table[["g"]], Y), inputs=rows.inputs)
+    daskdr.save(summary, tmp_path / "summary.zarr")
+    assert daskdr.load(tmp_path / "summary.zarr").inputs == rows.inputs
+
+
+def test_a_filtered_text_file_splits_as_its_frame_does(table, tmp_path):
+    table = table.round(4).assign(kind=np.resize(["a", "b", ""], N), y=np.resize([0, 1], N))
+    table.loc[:9, "u"] = -99
+    table = pd.concat([table, table[:500]])
+    table.to_csv(tmp_path / "table.csv", index=False)
+    found = []
+    for source in (table, tmp_path / "table.csv"):
+        catalog = open_catalog(source, where="u < 21")
+        options = {"fit_gaps": True, "categories": (), "test_fraction": 0.2}
+        rows = open_rows(catalog[["u", "g", "kind"]], catalog["y"], **options)
+        found.append(sample_rows(rows.held_out(), 10**6).x)
+        train = sample_rows(rows, 10**6).x
+        assert not set(map(tuple, train[:, :2])) & set(map(tuple, found[-1][:, :2]))
+        assert rows.counts.n_rows == table.u.between(0, 21, "neither").sum()
+    assert_array_equal(*found)
