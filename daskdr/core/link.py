@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from daskdr.core.arrays import Array
+from daskdr.core.projection import project
 
 _EVEN_LEVELS = np.linspace(0.025, 0.975, 39)
 _LEVELS = np.concatenate([[0.002, 0.01], _EVEN_LEVELS, [0.99, 0.998]])
@@ -131,3 +132,38 @@ class WidenedLink:
     def typical_rows(self) -> TypicalRows:
         """Those of the plain link."""
         return self.link.typical_rows()
+
+
+@dataclass(frozen=True, eq=False)
+class ProjectedLink:
+    """A link over ``indices @ axes``, for a target that needs only some of what several share.
+
+    It holds typical rows of its own, since those of the plain link lack the other directions.
+    """
+
+    link: Link
+    axes: Array
+    indices: Array
+    y: Array
+    weights: Array
+
+    def mean(self, indices: Array) -> Array:
+        """That of the plain link."""
+        return self.link.mean(along_axes(self.axes, indices))
+
+    def distribution(self, indices: Array) -> Distribution:
+        """That of the plain link."""
+        return self.link.distribution(along_axes(self.axes, indices))
+
+    def outside(self, indices: Array) -> Array:
+        """That of the plain link."""
+        return self.link.outside(along_axes(self.axes, indices))
+
+    def typical_rows(self) -> TypicalRows:
+        """A sample of the training rows."""
+        return TypicalRows(self.indices, self.y, self.weights)
+
+
+def along_axes(axes: Array, indices: Array) -> Array:
+    """``indices @ axes``, rounded alike in any company of rows."""
+    return project(np.zeros(len(axes)), axes.T, indices)

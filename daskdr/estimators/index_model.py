@@ -13,22 +13,27 @@ from sklearn.base import TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from daskdr.core.arrays import Array
-from daskdr.core.link import WidenedLink
+from daskdr.core.link import ProjectedLink, WidenedLink, along_axes
 from daskdr.core.moments import Moments
 from daskdr.core.projection import MAX_IMPUTED_COLUMNS, Directions, index_names, indices_of
+from daskdr.core.reduction.spectrum import unit_variance
 from daskdr.errors import InputError
 from daskdr.estimators.base import GroupedEstimator
 from daskdr.estimators.options import instance_of, whole_number
 from daskdr.estimators.predictors import Classifier, Predictor, Regressor
-from daskdr.estimators.reduction.base import Reducer
+from daskdr.estimators.reduction.base import Reducer, warn_unused
 from daskdr.estimators.reduction.sliced import new_reducer
 from daskdr.estimators.search.columns import ColumnTreatment
 from daskdr.estimators.selection.base import Selector
 from daskdr.passes.model import FittedModel
 from daskdr.passes.rows import Rows
+from daskdr.passes.sample import sample_rows
+from daskdr.passes.summary import Summary
 
 if TYPE_CHECKING:
     import xarray as xr
+
+_TYPICAL_ROWS = 2000
 
 
 class IndexPredictor(TransformerMixin, GroupedEstimator, Predictor):
@@ -192,8 +197,29 @@ class IndexModel(IndexPredictor):
         if self.support_.all():
             return self
         other = copy(self)
-        other.selector = other.selector_ = None
+        other.selector = other.selector_ = other.target_axes_ = None
         other._fit_link(rows, self.full_reducer_, np.arange(rows.n_features), None)
+        return other
+
+    def for_target(self, rows: Rows, position: int) -> Self:
+        """The same indices with the link of another target, given the rows of this fit.
+
+        Parameters
+        ----------
+        rows : Rows
+            Those that were fitted, with all their targets.
+        position : int
+            The target's place among them.
+
+        Returns
+        -------
+        IndexModel
+            A copy that predicts that target. Its link takes the reads that this one's did.
+        """
+        whole_number("position", position, 0, len(rows.variables("y")) - 1)
+        other, used = copy(self), self._model.used
+        other._fit_link(rows.one_target(position), self.reducer_, used, None)
+        other.model_ = replace(other.model_, directions=self._directions)
         return other
 
     def _default_smoother(self) -> Predictor:
@@ -226,7 +252,9 @@ class IndexModel(IndexPredictor):
         if self.columns_:
             treated = rows.project(self.columns_.treatment_.apply, rows.names)
         reducer = new_reducer(self.reducer)
-        summary = reducer._summarize(treated)
+        selects_for_each = self.selector is not None and len(rows.targets) > 1
+        also = reducer._needs_of_each_target() if selects_for_each else None
+        summary = reducer._summarize(treated, also)
         self.full_reducer_ = clone(reducer)._fit_summary(summary, treated)
         self.selector_, support = None, np.ones(rows.n_features, bool)
         if self.selector is not None:
@@ -241,8 +269,12 @@ class IndexModel(IndexPredictor):
         if support.all():
             reducer = self.full_reducer_
         else:
-            reducer._fit_summary(summary.columns(chosen), treated.columns(chosen))
-        self._fit_link(rows.one_target(), reducer, chosen, summary.total.columns(chosen))
+            summary = summary.columns(chosen)
+            reducer._fit_summary(summary, treated.columns(chosen))
+        unused = {*self.full_reducer_.redundant_} - {*summary.names} | {*reducer.redundant_}
+        warn_unused([name for name in rows.names if name in unused])
+        self.target_axes_ = _target_axes(reducer, summary)
+        self._fit_link(rows.one_target(rows.target_position or 0), reducer, chosen, summary.total)
 
     def _fit_link(
         self,
@@ -261,13 +293,37 @@ class IndexModel(IndexPredictor):
         names = index_names(len(reducer.components_))
         indices = partial(indices_of, treatment, directions)
         indexed = rows.columns(used).project(indices, names, standardized=True)
-        self.reducer_, self.smoother_ = reducer, fit(self._new_smoother(), indexed)
+        every_axes = getattr(self, "target_axes_", None)
+        axes = every_axes[rows.target_position or 0] if every_axes else np.eye(len(names))
+        own = indexed
+        if axes.shape[1] < len(names):
+            own = indexed.project(
+                partial(along_axes, axes), names[: axes.shape[1]], standardized=True
+            )
+        self.reducer_, self.smoother_ = reducer, fit(self._new_smoother(), own)
+        link = self.smoother_.model_.link
+        if own is not indexed:
+            shown = sample_rows(indexed, _TYPICAL_ROWS)
+            assert shown.y is not None
+            weights = np.ones(len(shown)) if shown.weight is None else shown.weight
+            link = ProjectedLink(link, axes, shown.x, shown.y, weights)
         if moments is not None and len(used) <= MAX_IMPUTED_COLUMNS:
             directions = replace(directions, covariance=moments.covariance)
-        self.model_ = FittedModel(
-            rows.inputs, used, treatment, directions, self.smoother_.model_.link
-        )
+        self.model_ = FittedModel(rows.inputs, used, treatment, directions, link)
         self._remember(rows.inputs)
+
+
+def _target_axes(reducer: Reducer, summary: Summary) -> list[Array] | None:
+    """For each of several targets, the combinations of the joint indices that are its own.
+
+    A smoother loses accuracy with each input, so it is spared those that serve other targets.
+    """
+    if reducer.n_components != "auto" or not (alone := reducer._alone(summary)):
+        return None
+    weighed = reducer.components_ @ summary.total.covariance
+    among = weighed @ reducer.components_.T
+    fitted = [np.linalg.lstsq(among, weighed @ own.components_.T)[0] for _, own, _ in alone]
+    return [unit_variance(axes, among) for axes in fitted]
 
 
 class IndexRegression(IndexModel, Regressor):
@@ -300,6 +356,9 @@ class IndexRegression(IndexModel, Regressor):
         The directions in the columns' units, with zero for a column that was not selected.
     support_ : ndarray of bool of shape (n_features,)
         The columns that new rows must have.
+    target_axes_ : list of arrays of shape (n_components, n_axes), or None
+        With several targets and ``n_components="auto"``: for each target, the combinations of the
+        indices that its smoother takes.
     widening_ : float
         The factor by which intervals are stretched about the median.
     n_samples_ : int

@@ -16,7 +16,6 @@ from daskdr.passes.blocks import RowBlock
 from daskdr.passes.rows import Rows
 from daskdr.passes.slicing import tally_targets
 from daskdr.passes.statistics import (
-    Cut,
     Needs,
     Slices,
     Statistic,
@@ -72,12 +71,11 @@ def read_covariance(rows: Rows) -> Array:
     return rows.scan(_moments, merge_moments, label="Covariance", summary_bytes=size).covariance
 
 
-def principal_summary(
-    summary: Summary, rows: Rows | None, basis: Array, cuts: tuple[Cut, ...], n_groups: int
-) -> Summary:
-    """The slices and groups of ``x @ basis``: from the summary if it has them, else by a read."""
+def principal_summary(summary: Summary, rows: Rows | None, basis: Array, needs: Needs) -> Summary:
+    """The slices or bases of ``x @ basis``: from the summary if it has them, else by a read."""
+    from scipy.linalg import block_diag
+
     names = [f"axis {k}" for k in range(basis.shape[1])]
-    needs = Needs(Slices(cuts), n_groups=n_groups)
     if lacking := summary.lacks(needs):
         if rows is None:
             raise InputError(
@@ -86,14 +84,13 @@ def principal_summary(
             )
         return read_summary(rows.project(partial(_along, summary.total.mean, basis), names), needs)
 
-    def turned(table: Moments, cross: bool) -> Moments:
-        table = table.columns(np.arange(len(basis))) if len(table.origin) > len(basis) else table
-        products = basis.T @ table.cross @ basis if cross and table.cross is not None else None
-        return Moments(table.origin @ basis, table.weight, table.offset @ basis, products)
+    def turned(table: Moments, is_joint: bool) -> Moments:
+        turn = block_diag(basis, np.eye(len(table.origin) - len(basis)))
+        products = turn.T @ table.cross @ turn if is_joint and table.cross is not None else None
+        return Moments(table.origin @ turn, table.weight, table.offset @ turn, products)
 
-    kept = ["joint", *(name for name, _ in summary.cells(cuts))]
     tables, groups = (
-        {name: turned(each[name], name == "joint") for name in kept}
+        {name: turned(table, name == "joint") for name, table in each.items()}
         for each in (summary.tables, summary.groups)
     )
     inputs = replace(summary.inputs, features=tuple(map(Variable, names)))

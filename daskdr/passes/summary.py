@@ -118,12 +118,37 @@ class MomentTables:
             for plain in plain_cuts(cut, len(self.inputs.targets), self.inputs.classes is not None):
                 yield from self.get(Slices).slices_of[plain]
 
-    def joined(self, basis: tuple[Any, int]) -> Moments:
+    def joined(self, basis: tuple[Any, int], *, by_group: bool = False) -> Moments:
         """The moments of the columns followed by the terms of a basis."""
         bases = self.get(Bases).fitted
         widths, place = [each.n_terms for each in bases.values()], list(bases).index(basis)
         terms = len(self.positions) + sum(widths[:place]) + np.arange(widths[place])
-        return self.tables["joint"].columns(np.append(np.arange(len(self.positions)), terms))
+        joint = (self.groups if by_group else self.tables)["joint"]
+        return joint.columns(np.append(np.arange(len(self.positions)), terms))
+
+    def slice_parts(self, cuts: Sequence[Cut]) -> Iterator[list[Moments]]:
+        """For each slicing, each slice in parts: its random groups, or else its finer cells."""
+        for name, labels in self.cells(cuts):
+            members = [labels == label for label in np.unique(labels)]
+            if not self.n_groups:
+                yield [self.tables[name][cells] for cells in members]
+                continue
+            groups, every = self.groups[name], np.arange(self.n_groups)
+            yield [
+                groups[:, cells].reshape(-1).regroup(every.repeat(cells.sum())) for cells in members
+            ]
+
+    def one_target(self, position: int) -> Self:
+        """The summary of one of several responses, with the slices that it has on its own."""
+        slices, others = self.get(Slices), self.omitting(Slices).statistics
+        own = {
+            cut: [each[position]] for cut, each in slices.slices_of.items() if cut[0] == "pooled"
+        }
+        return replace(
+            self,
+            inputs=replace(self.inputs, targets=(self.inputs.targets[position],)),
+            statistics=(replace(slices, cuts=tuple(own), slices_of=own), *others),
+        )
 
     def resampled(self, times: Array) -> Self:
         """The summary of the groups, each counted so many times."""

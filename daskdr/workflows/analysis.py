@@ -30,7 +30,7 @@ from daskdr.workflows.reading import MODEL, STORAGE_OPTIONS, opened_catalog
 from daskdr.workflows.rivals import predictors, rival_models
 from daskdr.workflows.scores import clearly_beats, exact_scores, sampled_scores
 from daskdr.workflows.summary import as_plain_data, describe_model, describe_rows, describe_run
-from daskdr.workflows.uncertainty import coefficient_errors
+from daskdr.workflows.uncertainty import coefficient_errors, note_curved_columns
 
 SUMMARY, REPORT = "summary.json", "report.html"
 FILES = (MODEL, SUMMARY, REPORT)
@@ -178,11 +178,13 @@ def _fit_and_score(prepared: Prepared, options: FitOptions, method: str) -> Anal
     if found is False:
         warn("Found nothing: the model predicts no better than the mean does, beyond chance.")
 
+    errors = coefficient_errors(model, prepared.joint_rows)
+    note_curved_columns(model, prepared.overview.sample, errors)
     headline = ["rmse", "rmse_se", *(["accuracy", "log_loss"] if classify else [])]
     summary = {
         **describe_rows(prepared),
         "method": method,
-        **describe_model(model, coefficient_errors(model, prepared.joint_rows)),
+        **describe_model(model, errors),
         **{f"test_{name}": scores["model"][name] if counts.n_test else None for name in headline},
         "found_signal": found,
         "scored_on": "test" if counts.n_test else "training",

@@ -1,10 +1,14 @@
-"""The standard errors of a fit's coefficients."""
+"""The standard errors of a fit's coefficients, and the bias that they leave out."""
 
 import numpy as np
+from scipy.special import ndtri
 from sklearn.base import clone
 
 from daskdr.core.arrays import Array
-from daskdr.estimators.index_model import IndexPredictor
+from daskdr.core.reduction.linearity import curvature_bias
+from daskdr.core.sample import Sample
+from daskdr.errors import listed, option, warn
+from daskdr.estimators.index_model import IndexModel, IndexPredictor
 from daskdr.estimators.reduction.base import Reducer
 from daskdr.estimators.reduction.summary_fit import SummaryFit
 from daskdr.passes.rows import Rows
@@ -13,6 +17,9 @@ from daskdr.workflows.notes import supporting_fit
 
 _RESAMPLES, _GROUPS = 100, 64
 _MOST_BOOTSTRAPPED_COLUMNS = 200
+_SLICES = 10
+_FEWEST_JUDGED = 200
+_CHANCE = 1e-3
 
 
 def coefficient_errors(model: IndexPredictor, rows: Rows) -> Array | None:
@@ -34,6 +41,36 @@ def coefficient_errors(model: IndexPredictor, rows: Rows) -> Array | None:
             errors[:, used] = _bootstrap(model.reducer_, rows.columns(used))
             return errors
     return None
+
+
+def note_curved_columns(model: IndexPredictor, sample: Sample, errors: Array | None) -> None:
+    """Warn if columns that break the linearity condition bias a coefficient by more than its error.
+
+    `sample` holds training rows with every feature, and `errors` are `coefficient_errors`.
+    """
+    if errors is None or not isinstance(model, IndexModel) or len(sample) < _FEWEST_JUDGED:
+        return
+    reducer, fitted, sample = model.reducer_, model.model_, sample.ordered()
+    if not reducer._first_moment or reducer._is_penalized(model.n_samples_, len(fitted.used)):
+        return
+    assert sample.y is not None
+    x, slices = sample.x[:, fitted.used].astype(float), sample.y
+    if fitted.inputs.classes is None:
+        slices = np.quantile(sample.y, np.arange(1, _SLICES) / _SLICES).searchsorted(sample.y)
+    weight = np.ones(len(x)) if sample.weight is None else sample.weight
+    pull, noise = curvature_bias(x, fitted.indices(x), slices.astype(int), weight)
+    strengths = reducer.eigenvalues_[: len(pull), None] * len(reducer._inputs.targets)
+    errors = errors[:, fitted.used]
+    sizes = abs(pull) / np.where(errors > 0, errors, np.inf) / strengths
+    sizes[abs(pull) <= -ndtri(_CHANCE / 2 / pull.size) * noise] = 0
+    worst = sizes.max(axis=0)
+    if names := [fitted.used_names[j] for j in np.argsort(-worst) if worst[j] > 1]:
+        warn(
+            "The columns break SIR's linearity condition: their means are curved in the indices. "
+            f"That biases the coefficients of {listed(names, 5)} by up to {worst.max():,.1f} "
+            "standard errors, so the error bars can miss the truth. "
+            f"{option('method', 'refined')} and {option('method', 'auto')} need no such condition."
+        )
 
 
 def _bootstrap(fitted: Reducer, rows: Rows) -> Array:

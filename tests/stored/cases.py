@@ -10,6 +10,7 @@ import xarray as xr
 from sklearn.base import BaseEstimator
 
 import daskdr as dd
+from daskdr.passes.opening import open_rows
 
 COLUMNS = ["g", "r", "size", "noise"]
 
@@ -66,6 +67,12 @@ def coded():
     catalog = dd.open_catalog(t, derive={"colour": "g - r"})
     model = dd.IndexRegression(selector=dd.CSS(n_submodels=100))
     return model.fit(catalog[["colour", "size", "noise"]], catalog["y"])
+
+
+def several_targets():
+    t = table()
+    model = dd.IndexRegression(reducer=dd.SIR(n_components="auto"))
+    return model.fit(open_rows(t[COLUMNS], t[["y", "sum"]]))
 
 
 def declared_codes():
@@ -128,6 +135,8 @@ CASES = {name: lambda name=name: fitted(getattr(dd, name)()) for name in PLAIN} 
     "as_pandas": lambda: fitted(dd.SIR().set_output(transform="pandas")),
     "bagged": lambda: fitted(dd.BaggedSIR(n_resamples=5)),
     "alternating": lambda: fitted(dd.AlternatingSIR(n_slices=5), target=BOTH),
+    "series_of_curves": lambda: fitted(dd.SeriesIR(grid=[1, 2, 4, 5])),
+    "several_targets": several_targets,
     "pooled": lambda: fitted(dd.SIR(n_components=2, n_slices=[4, 8]), sample_weight="w"),
     "redundant": lambda: fitted(dd.SIR(), [*COLUMNS, "g_err"], "kind"),
     "errors": with_errors,

@@ -7,6 +7,7 @@ import numpy as np
 
 from daskdr.core.arrays import Array
 from daskdr.core.moments import Moments
+from daskdr.core.reduction.matrices import basis_factor
 from daskdr.core.reduction.spectrum import Spectrum, unit_variance
 
 QZ_RIDGE = 1e-6
@@ -104,7 +105,7 @@ def _leading_pairs(matrix: Array, count: int) -> tuple[Array, Array]:
     return values, vectors * (values > 1e-14 * values[..., :1])[..., None, :]
 
 
-def fold_score(path: Array, covariance: Array, fitted: Moments, held: Moments) -> Array:
+def slices_score(path: Array, covariance: Array, fitted: Moments, held: Moments) -> Array:
     """For each (p, K) basis of `path`: how well held-out indices follow the training slice means.
 
     The score is the sum of squared canonical correlations, negative if the order is reversed.
@@ -117,10 +118,29 @@ def fold_score(path: Array, covariance: Array, fitted: Moments, held: Moments) -
         (means - shares @ means) * np.sqrt(shares)[:, None] @ path
         for means in (np.where(fitted.weight[:, None] > 0, fitted.offset, middle), held.offset)
     )
-    cross = found.mT @ expected
-    there = np.linalg.pinv(path.mT @ covariance @ path, 1e-10, hermitian=True) @ cross
-    # The small addition keeps rounding from scoring when the held-out rows share one slice.
-    back = np.linalg.solve(expected.mT @ expected + 1e-10 * np.eye(path.shape[-1]), cross.mT)
+    return _signed_agreement(
+        path.mT @ covariance @ path, found.mT @ expected, expected.mT @ expected
+    )
+
+
+def series_score(path: Array, fitted: Moments, held: Moments) -> Array:
+    """The same for a series, from the moments of x and its terms in the two sets of rows."""
+    p, joint = path.shape[1], held.covariance
+    path = unit_variance(path, joint[:p, :p])
+    factor, whitening = basis_factor(fitted, p)
+    series = whitening @ factor.T @ path
+    return _signed_agreement(
+        path.mT @ joint[:p, :p] @ path,
+        path.mT @ joint[:p, p:] @ series,
+        series.mT @ joint[p:, p:] @ series,
+    )
+
+
+def _signed_agreement(found: Array, cross: Array, expected: Array) -> Array:
+    """From the covariances of the found indices, of both kinds, and of the expected ones."""
+    there = np.linalg.pinv(found, 1e-10, hermitian=True) @ cross
+    # The small addition keeps rounding from scoring when the held-out rows share one response.
+    back = np.linalg.solve(expected + 1e-10 * np.eye(cross.shape[-1]), cross.mT)
     return np.asarray(np.copysign(np.linalg.trace(there @ back), np.linalg.trace(cross)))
 
 

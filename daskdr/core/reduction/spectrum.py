@@ -17,17 +17,21 @@ class Spectrum:
     eigenvalues: Array
     directions: Array
     """(p, m) in the columns' units: as many as the method can give."""
-    floor: float = 0.0
-    """The size below which an eigenvalue is noise, or too small to matter."""
+    floor: float | Array = 0.0
+    """The size below which an eigenvalue is noise or too small to matter: one, or one for each."""
 
-    def above(self, noise: float, share: float = LEAST_SHARE) -> "Spectrum":
+    def above(self, noise: float | Array, share: float = LEAST_SHARE) -> "Spectrum":
         """With a floor at the `noise`, or at a `share` of the first eigenvalue if higher."""
-        return replace(self, floor=max(noise, share * abs(self.eigenvalues[:1]).sum()))
+        return replace(self, floor=np.maximum(noise, share * abs(self.eigenvalues[:1]).sum()))
+
+    def n_real(self) -> int:
+        """The number of eigenvalues up to the last one that stands above its floor."""
+        above = abs(self.eigenvalues[: self.directions.shape[1]]) > self.floor
+        return int(np.flatnonzero(above).max(initial=-1)) + 1
 
     def dimension(self) -> int:
-        """The number of eigenvalues above the floor, and at least one."""
-        above = abs(self.eigenvalues[: self.directions.shape[1]]) > self.floor
-        return max(int(np.cumprod(above).sum()), 1)
+        """The same, but at least one."""
+        return max(self.n_real(), 1)
 
 
 def solve_factor(whitening: Array, factor: Array, rank: int, noise: float = 0.0) -> Spectrum:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -12,7 +13,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskdr.core.arrays import Array
 from daskdr.core.projection import index_names, project
-from daskdr.core.reduction.spectrum import Spectrum, largest_root, oriented, solve_factor
+from daskdr.core.reduction.joint import ordered_within, precise_directions, unexplained_shares
+from daskdr.core.reduction.spectrum import (
+    Spectrum,
+    largest_root,
+    oriented,
+    solve_factor,
+)
 from daskdr.core.reduction.whitening import Whitening, varying, whiten
 from daskdr.errors import InputError, listed, warn
 from daskdr.estimators.base import Estimator
@@ -27,6 +34,9 @@ if TYPE_CHECKING:
 
 # The noise of second moments grows with their signal, so a larger eigenvalue earns no more trust.
 _MOST_TRUSTED = 0.25
+# Joint indices may leave a response this much more unexplained variance than its own would.
+_NEGLIGIBLE_LOSS = 1e-3
+_CHANCE = 0.002
 
 
 class TooFewRowsError(InputError):
@@ -95,7 +105,7 @@ class Reducer(TransformerMixin, Estimator):
         if not isinstance(X, Summary):
             return self._fit(X, y, sample_weight, groups)
         refuse_beside_summary(y, sample_weight, groups)
-        return self._fit_summary(X)
+        return self._fit_summary(X)._announced()
 
     def transform(self, X: Any) -> Any:
         """The indices of each row.
@@ -181,6 +191,22 @@ class Reducer(TransformerMixin, Estimator):
         """Whether the method needs no inverse of the covariance."""
         return False
 
+    def _is_penalized(self, n_rows: int | None, n_features: int) -> bool:
+        """Whether it does without that inverse for a table of this size."""
+        return self._takes_wide_data()
+
+    def _helpful(self, rows: Rows) -> Needs:
+        """What else it keeps when it reads the rows itself, but does not demand of a summary."""
+        return Needs()
+
+    def _needs_of_each_target(self) -> Needs:
+        """What it takes to solve for each of several responses alone."""
+        return Needs()
+
+    def _ordered_spectrum(self, summary: Summary, whitening: Whitening) -> Spectrum:
+        """A solution with its floor, whose directions do not depend on how many are wanted."""
+        return self._spectrum(summary, whitening)
+
     def _sizes(self, summary: Summary, spectrum: Spectrum) -> Array:
         """The eigenvalues as tests add them up: free of units, and not negative."""
         return np.maximum(spectrum.eigenvalues, 0)
@@ -191,7 +217,7 @@ class Reducer(TransformerMixin, Estimator):
         Without inverse means, C is made from the directions. Selectors then seek the columns
         whose own indices come nearest, and take λ as a measure of their noise.
         """
-        summary, directions = self._corrected(self._served(summary)), self.components_.T
+        summary, directions = self._corrected(summary), self.components_.T
         covariance = summary.total.covariance
         if self._first_moment:
             return covariance, self._inverse_mean(summary)[0]
@@ -241,19 +267,24 @@ class Reducer(TransformerMixin, Estimator):
             raise TooFewRowsError(
                 f"{type(self).__name__} needs more rows than columns, but has {n_rows:,} sample"
                 f"{'s' * (n_rows > 1)} of {n_features:,} columns. Use a regularised method: "
-                "RegularizedSIR, SIRQZ, SparseRidgeSIR or FunctionalSIR."
+                "RegularizedSIR, SIRQZ, SparseRidgeSIR, FunctionalSIR or SeriesIR."
             )
 
     def _summarize(self, rows: Rows, also: Needs | None = None) -> Summary:
         """Read what this reducer needs, and in the same read what `also` asks for."""
         self._check_parameters()
         self._check_shape(rows.n_features, len(rows.targets), rows.classes)
-        needs = self._all_needs(rows.n_features)
+        needs = self._reading_needs(rows)
         return read_summary(rows, needs | also if also else needs)
+
+    def _reading_needs(self, rows: Rows) -> Needs:
+        needs = self._all_needs(rows.n_features) | self._helpful(rows)
+        counts_each = self.n_components == "auto" and len(rows.targets) > 1
+        return needs | self._needs_of_each_target() if counts_each else needs
 
     def _fit_rows(self, rows: Rows) -> None:
         self._require_rows(rows.most_rows, rows.n_features)
-        self._fit_summary(self._summarize(rows), rows)
+        self._fit_summary(self._summarize(rows), rows)._announced()
 
     def _served(
         self, summary: Summary, rows: Rows | None = None, also: Needs | None = None
@@ -285,23 +316,76 @@ class Reducer(TransformerMixin, Estimator):
         summary, whitening = self._whitened(summary)
         spectrum = self._learn(summary, whitening, rows)
         self._require_components(spectrum.directions.shape[1])
-        count = self._count(spectrum)
-        total = summary.total
+        directions, total = self._kept_directions(spectrum, summary, whitening), summary.total
         assert total.cross is not None
-        self.components_ = oriented(spectrum.directions[:, :count], total.cross).T.copy()
+        self.components_ = oriented(directions, total.cross).T.copy()
         self.eigenvalues_ = np.zeros(summary.n_features)
         self.eigenvalues_[: len(spectrum.eigenvalues)] = spectrum.eigenvalues
-        self.mean_, self.n_components_, self.redundant_ = total.mean, count, []
+        self.mean_, self.n_components_, self.redundant_ = total.mean, directions.shape[1], []
         if whitening.rank < summary.n_features:
             self.redundant_ = np.delete(summary.names, whitening.kept).tolist()
-            warn_redundant(self.redundant_, "They get zero weight.")
+
+    def _announced(self) -> Self:
+        """Warn of the redundant columns. A fit that is one step of another leaves it to that."""
+        warn_unused(self.redundant_)
+        return self
 
     def _learn(self, summary: Summary, whitening: Whitening, rows: Rows | None) -> Spectrum:
         """Solve, and set the fitted attributes that are the method's own."""
         return self._spectrum(summary, whitening)
 
-    def _count(self, spectrum: Spectrum) -> int:
-        return spectrum.dimension() if self.n_components == "auto" else int(self.n_components)
+    def _count(self, spectrum: Spectrum, summary: Summary, whitening: Whitening) -> int:
+        return int(self._kept_directions(spectrum, summary, whitening).shape[1])
+
+    def _kept_directions(self, spectrum: Spectrum, summary: Summary, whitening: Whitening) -> Array:
+        if self.n_components != "auto":
+            return spectrum.directions[:, : int(self.n_components)]
+        least, covariance = spectrum.dimension(), summary.total.covariance
+        alone = [self._ordered_spectrum(each, whitening) for each in self._each_target(summary)]
+        most = max(least, sum(own.n_real() for own in alone))
+
+        def enough(directions: Array) -> Array:
+            counts = (self._enough_for(own, directions[:, : most + 1], summary) for own in alone)
+            return directions[:, : max([least, *counts])]
+
+        kept = enough(spectrum.directions)
+        if kept.shape[1] == least or self._is_penalized(summary.n_samples, summary.n_features):
+            return kept[:, :most]
+        # The noise of one response tilts the pooled directions more than a sharper one can bear.
+        sharp = precise_directions(
+            spectrum, alone, covariance, whitening.matrix, self._first_moment
+        )
+        return ordered_within(enough(sharp)[:, :most], spectrum, covariance)
+
+    def _enough_for(self, own: Spectrum, directions: Array, summary: Summary) -> int:
+        """How many of the joint `directions` carry what a response's `own` solution does."""
+        from scipy.special import chdtri
+
+        real, n, p = slice(own.n_real()), summary.inputs.n_effective, summary.n_features
+        left = unexplained_shares(directions, own.directions[:, real], summary.total.covariance)
+        sizes, allowed = own.eigenvalues[real], np.resize(own.floor, len(own.eigenvalues))[real]
+        if self._first_moment and not self._is_penalized(summary.n_samples, p):
+            # The less is unexplained, the better a direction is known and the more a tilt costs.
+            chance = chdtri(np.maximum(p - 1 - np.arange(len(left)), 1), _CHANCE)[:, None] / n
+            allowed = (1 - sizes) * np.maximum(chance, _NEGLIGIBLE_LOSS)
+        return min(int((sizes * left > allowed).any(axis=1).sum()) + 1, len(left))
+
+    def _each_target(self, summary: Summary) -> list[Summary]:
+        """The summary of each response, if there are several and each was sliced on its own."""
+        n_targets = len(summary.inputs.targets)
+        each = [summary.one_target(k) for k in range(n_targets)] if n_targets > 1 else []
+        return [] if each and each[0].lacks(self._needs_of_each_target()) else each
+
+    def _alone(self, summary: Summary) -> list[tuple[Summary, Self, bool]]:
+        """For each response: its summary, this fit solved for it, and whether that beats noise."""
+        found = []
+        for each in self._each_target(summary):
+            spectrum, own = self._ordered_spectrum(*self._whitened(each)), copy(self)
+            own.n_components_ = min(spectrum.dimension(), self.n_components_)
+            own.components_ = spectrum.directions[:, : own.n_components_].T
+            own.eigenvalues_ = spectrum.eigenvalues
+            found.append((each, own, spectrum.n_real() > 0))
+        return found
 
     def _whitened(self, summary: Summary) -> tuple[Summary, Whitening]:
         """The summary corrected for errors of measurement, and the whitening of that."""
@@ -321,7 +405,8 @@ class Reducer(TransformerMixin, Estimator):
 
     def _whiten(self, summary: Summary) -> Whitening:
         total = summary.total
-        if self._takes_wide_data():  # Only constant columns are set aside.
+        if self._is_penalized(summary.n_samples, summary.n_features):
+            # Only constant columns are set aside.
             kept = np.flatnonzero(varying(total.covariance, total.mean))
             return Whitening(np.empty((summary.n_features, 0)), kept)
         return whiten(total.covariance, total.mean)
@@ -353,6 +438,12 @@ def warn_redundant(names: Sequence[str], consequence: str) -> None:
     """Name the columns that add nothing to the others."""
     cause = "constant, or a combination of earlier ones"
     warn(f"Redundant columns ({cause}): {listed(names)}. {consequence}")
+
+
+def warn_unused(redundant: Sequence[str]) -> None:
+    """Name the redundant columns that a finished fit does without, if there are any."""
+    if redundant:
+        warn_redundant(redundant, "They get zero weight.")
 
 
 def check_errors(errors: Any) -> None:

@@ -91,6 +91,7 @@ def coordinate_test(
         sets = [positions_among(data.names, columns)]
     needs = Needs(KeptRows(whole_number("max_rows", max_rows, 100) * (method == "general")))
     fit = SummaryFit.of(reducer, data, needs, corrected=False)
+    fit.require_inverse()
 
     results = [_test(fit, _null_space(fit, tested), method) for tested in sets]
     table = np.array([(statistic, law.df, law.tail(statistic)) for statistic, law in results])

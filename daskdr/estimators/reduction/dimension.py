@@ -127,6 +127,8 @@ def dimension_test(
         fit, result = _choose_slices(reducer, data, needs, n_slices, most, n_resamples)
     else:
         fit = SummaryFit.of(reducer, data, needs, corrected=False)
+        if method not in ("bootstrap", "ladle"):
+            fit.require_inverse()
         if method == "bootstrap":
             result = _bootstrap(fit, most, n_resamples)
         elif method in ("bic", "ladle"):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from daskdr.core.arrays import Array
-from daskdr.errors import InputError
+from daskdr.estimators.reduction.penalty import check_grid, quadrature
 from daskdr.estimators.reduction.regularized import RegularizedSIR
 from daskdr.passes.rows import Rows
 from daskdr.passes.summary import Summary
@@ -85,30 +85,16 @@ class FunctionalSIR(RegularizedSIR):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        if self.grid is None:
-            return
-        grid = np.asarray(self.grid)
-        numeric = grid.ndim == 1 and len(grid) > 1 and grid.dtype.kind in "iuf"
-        steps = np.diff(grid.astype(float)) if numeric else np.zeros(1)
-        if not (np.isfinite(steps).all() and (steps * steps[0] > 0).all()):
-            raise InputError("grid must list finite numbers that rise, or fall, strictly.")
+        check_grid(self.grid)
 
     def _fit_rows(self, rows: Rows) -> None:
-        self._quadrature(np.arange(rows.n_features), rows.n_features)
+        quadrature(self.grid, rows.n_features)
         super()._fit_rows(rows)
 
     def _fit_served(self, summary: Summary, rows: Rows | None) -> None:
         super()._fit_served(summary, rows)
-        weights = self._quadrature(summary.positions, summary.n_read)
+        weights = quadrature(self.grid, summary.n_read)[summary.positions]
         self.direction_functions_ = self.components_ / weights
 
-    def _quadrature(self, positions: Array, n_read: int) -> Array:
-        if self.grid is None:
-            return np.ones(len(positions))
-        if len(self.grid) != n_read:
-            raise InputError(f"grid has {len(self.grid):,} points, but X has {n_read:,} columns.")
-        steps = np.pad(abs(np.diff(np.asarray(self.grid, float))), 1)
-        return np.asarray((steps[1:] + steps[:-1])[positions] / 2)
-
     def _scale(self, summary: Summary, kept: Array) -> Array:
-        return np.sqrt(self._quadrature(summary.positions[kept], summary.n_read))
+        return np.sqrt(quadrature(self.grid, summary.n_read)[summary.positions[kept]])

@@ -16,7 +16,7 @@ from daskdr.core.reduction.inference import (
     symmetric_rows,
     tail_sums,
 )
-from daskdr.estimators.reduction.slice_free import SeriesIR
+from daskdr.estimators.reduction.slice_free import BasisReducer
 from daskdr.estimators.reduction.summary_fit import SummaryFit, slice_terms
 from daskdr.passes.blocks import RowBlock
 from daskdr.passes.moments import read_summary
@@ -32,7 +32,7 @@ def first_moment_laws(fit: SummaryFit, count: int, weighted: bool) -> tuple[Arra
     statistics = fit.n * tail_sums(singular**2)[:count]
     if not weighted:
         return statistics, [Law.chi2((p - k) * (r - k)) for k in dimensions]
-    if not isinstance(fit.reducer, SeriesIR):
+    if not isinstance(fit.reducer, BasisReducer):
         slices = fit.slices()
         scores = slice_terms(slices.shares)[1] @ right.T
         return statistics, [sliced_law(slices, left[:, k:], scores[:, k:]) for k in dimensions]

@@ -9,6 +9,13 @@ import numpy as np
 
 from daskdr.core.arrays import Array
 from daskdr.core.reduction.matrices import Slices, hessian
+from daskdr.core.reduction.noise import (
+    NOISE_GROUPS,
+    departures,
+    excess_noise,
+    scatter,
+    slices_scatter,
+)
 from daskdr.core.reduction.spectrum import LEAST_SHARE, Spectrum, largest_root, solve_matrix
 from daskdr.core.reduction.whitening import Whitening
 from daskdr.errors import InputError
@@ -88,7 +95,14 @@ class SliceCovariancesReducer(Reducer):
                     f"{size}. Lower {parameter_name('n_slices')}, or use a first-moment method "
                     "such as SIR."
                 )
-        return self._spectrum(summary, whitening)
+        solve = self._ordered_spectrum if self.n_components == "auto" else self._spectrum
+        return solve(summary, whitening)
+
+    def _helpful(self, rows: Rows) -> Needs:
+        return Needs(n_groups=NOISE_GROUPS * (self.n_components == "auto"))
+
+    def _needs_of_each_target(self) -> Needs:
+        return Needs(statistics.Slices(self._cuts(), covariances=True).for_target(1, False))
 
     def _slices(self, summary: Summary, whitening: Whitening) -> list[Slices]:
         slicings = summary.slicings(self._cuts(), covariances=True)
@@ -97,14 +111,25 @@ class SliceCovariancesReducer(Reducer):
     def _spectrum(self, summary: Summary, whitening: Whitening) -> Spectrum:
         slicings = self._slices(summary, whitening)
         matrix = np.mean([self._matrix(slices) for slices in slicings], axis=0)
-        spectrum = solve_matrix(whitening.matrix, matrix)
+        return solve_matrix(whitening.matrix, matrix)
+
+    def _ordered_spectrum(self, summary: Summary, whitening: Whitening) -> Spectrum:
+        spectrum, slicings = self._spectrum(summary, whitening), self._slices(summary, whitening)
         p, n = whitening.rank, summary.inputs.n_effective
         n_terms = float(np.mean([len(slices.shares) - 1 for slices in slicings]))
         signal = float(np.mean([np.trace(slices.sir()) for slices in slicings]))
         second = _MARGIN * largest_root(p, n_terms * (p + 1), n)
         noise = self._noise(largest_root(p, n_terms, n), second, signal)
         typical = self._noise(n_terms / n, n_terms * (p + 1) / n, signal)
-        return _with_floor(spectrum, noise, typical, LEAST_SHARE)
+        measured = [
+            slices_scatter(parts, spectrum.directions, whitening.matrix)
+            for parts in summary.slice_parts(self._cuts())
+        ]
+        excess = np.mean(
+            [excess_noise(each, n_terms * (p + 1) / n, n_terms, df) for each, df in measured],
+            axis=0,
+        )
+        return spectrum.above(_raised(spectrum, noise, typical) + self._noise(0, 1, 0) * excess)
 
 
 class SAVE(SliceCovariancesReducer):
@@ -397,21 +422,40 @@ class PHD(Reducer):
     def _spectrum(self, summary: Summary, whitening: Whitening) -> Spectrum:
         matrix = hessian(summary.tables[self._table()], summary.total)
         matrix = whitening.matrix.T @ matrix @ whitening.matrix
-        spectrum = solve_matrix(whitening.matrix, matrix, by_size=True)
+        return solve_matrix(whitening.matrix, matrix, by_size=True)
+
+    def _helpful(self, rows: Rows) -> Needs:
+        # A single matrix has no slices to add degrees of freedom, so it needs more groups.
+        return Needs(n_groups=4 * NOISE_GROUPS * (self.n_components == "auto"))
+
+    def _learn(self, summary: Summary, whitening: Whitening, rows: Rows | None) -> Spectrum:
+        spectrum = self._spectrum(summary, whitening)
         entry = (self._variance(summary) / summary.inputs.n_effective) ** 0.5
         root = whitening.rank**0.5
-        return _with_floor(
-            spectrum, entry * (2 * root + 2.5), entry * 0.75 * root, LEAST_SHARE**0.5
-        )
+        noise: float | Array = _raised(spectrum, entry * (2 * root + 2.5), entry * 0.75 * root)
+        if self.n_components == "auto" and summary.n_groups:
+            added = spectrum.directions.T @ self._departures(summary) @ whitening.matrix
+            typical = entry**2 * (whitening.rank + 1)
+            noise = np.sqrt(noise**2 + excess_noise(scatter(added), typical, 1, len(added) - 1))
+        return spectrum.above(noise, LEAST_SHARE**0.5)
+
+    def _departures(self, summary: Summary) -> Array:
+        """What each non-empty group adds to the Hessian, beyond its share of it."""
+        total, pairs = summary.total, summary.groups[self._table()]
+        groups = summary.groups["joint"].columns(np.arange(summary.n_features))
+        filled = np.flatnonzero(groups.weight)
+        added = np.array([hessian(pairs[group], total) for group in filled])
+        added -= (groups.weight[filled] / total.weight)[:, None, None] * added.sum(axis=0)
+        # The table's weights are taken about a level that need not be their mean.
+        level = (pairs.weight @ [1, -1]).sum() / total.weight
+        return np.asarray(added - level * departures(groups, total))
 
     def _sizes(self, summary: Summary, spectrum: Spectrum) -> Array:
         n = summary.inputs.n_effective
         return np.asarray(spectrum.eigenvalues**2 * (n - 1) / (2 * n * self._variance(summary)))
 
 
-def _with_floor(spectrum: Spectrum, noise: float, typical: float, share: float) -> Spectrum:
-    """Raise the `noise` of normal columns by as much as the weaker eigenvalues exceed theirs."""
+def _raised(spectrum: Spectrum, noise: float, typical: float) -> float:
+    """The `noise` of normal columns, raised by as much as the weaker eigenvalues exceed theirs."""
     sizes = abs(spectrum.eigenvalues)
-    if len(sizes) >= 6:
-        noise *= max(sizes[len(sizes) // 2 + 1] / typical, 1)
-    return spectrum.above(noise, share)
+    return noise * max(sizes[len(sizes) // 2 + 1] / typical, 1) if len(sizes) >= 6 else noise

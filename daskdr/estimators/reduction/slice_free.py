@@ -2,17 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from daskdr.core.arrays import Array
 from daskdr.core.reduction.matrices import basis_factor, kernel_factor, signed_product
+from daskdr.core.reduction.noise import NOISE_GROUPS, departures, excess_noise, scatter
+from daskdr.core.reduction.regularized import series_score
 from daskdr.core.reduction.spectrum import Spectrum, largest_root, solve_matrix, unit_variance
 from daskdr.core.reduction.whitening import Whitening
 from daskdr.estimators.options import number, one_of, whole_number
-from daskdr.estimators.reduction.base import Reducer
+from daskdr.estimators.reduction.base import Reducer, TooFewRowsError
+from daskdr.estimators.reduction.penalty import (
+    FOLDS,
+    MOST_TUNED,
+    Penalty,
+    ScaledColumns,
+    check_grid,
+    column_scale,
+    first_best,
+    quadrature,
+    validated,
+)
+from daskdr.passes.moments import principal_summary
 from daskdr.passes.rows import Rows
 from daskdr.passes.statistics import Bases, Needs, Neighbours, Slices
 from daskdr.passes.summary import Summary
@@ -22,66 +37,13 @@ MAX_TERMS = 500
 MAX_BINS = 4096
 
 
-class SeriesIR(Reducer):
-    """Inverse regression on a few functions of y, from one read.
-
-    The cosine and Legendre forms are our reconstruction of Wang & Yin (2011), not a copy of
-    their program. Eigenvalues are squared canonical correlations of x and the functions.
-
-    Parameters
-    ----------
-    n_components : int or "auto", default 1
-        The number of indices. "auto" keeps those that stand above the noise.
-    basis : {"cosine", "legendre", "polynomial", "bspline"} or callable, default "cosine"
-        The first two are series in the rank of y. "polynomial" is parametric inverse regression
-        (Bura & Cook). "bspline" is CANCOR, with quadratic splines and knots at quantiles. A
-        callable maps n responses to an (n, r) array, each row from its own response alone; a model
-        that holds one cannot be saved.
-    n_terms : int, default 6
-        The number of functions, not counting the constant.
-    errors : dict, optional
-        For each noisy column, the column of its standard errors, as in `SIR`.
-    random_state : int, default 0
-        Seeds the resampling, and any sample of the rows.
-
-    Attributes
-    ----------
-    components_ : ndarray of shape (n_components, n_features)
-        The directions, in the columns' units. Each index has variance one.
-    eigenvalues_ : ndarray of shape (n_features,)
-        The strength of each direction, strongest first. The other attributes are those of `SIR`.
-
-    References
-    ----------
-    Wang & Yin (2011), Computational Statistics & Data Analysis 55, 1656.
-
-    Bura & Cook (2001), Journal of the Royal Statistical Society B 63, 393.
-
-    Examples
-    --------
-    >>> import numpy as np, daskdr
-    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
-    >>> model = daskdr.SeriesIR().fit(X, np.tanh(X[:, 0]))
-    >>> abs(model.components_).round(1)
-    array([[1., 0., 0.]])
-    """
+class BasisReducer(Reducer):
+    """A reducer that works from the covariance of x with a few functions of the response."""
 
     _categorical = False
 
-    def __init__(
-        self,
-        *,
-        n_components: int | str = 1,
-        basis: str | Callable[[Array], Array] = "cosine",
-        n_terms: int = 6,
-        errors: Mapping[str, str] | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.basis = basis
-        self.n_terms = n_terms
-        self.errors = errors
-        self.random_state = random_state
+    basis: str | Callable[[Array], Array]
+    n_terms: int
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -102,8 +64,183 @@ class SeriesIR(Reducer):
         factor = basis_factor(summary.joined(self._basis()), summary.n_features)[0]
         return factor, factor.shape[1], factor.shape[1]
 
+    def _helpful(self, rows: Rows) -> Needs:
+        return Needs(n_groups=NOISE_GROUPS * self._measures_noise())
 
-class PFC(SeriesIR):
+    def _measures_noise(self) -> bool:
+        """Functions of y itself, unlike those of its rank, can rest on a few extreme rows."""
+        return self.n_components == "auto" and self.basis not in ("cosine", "legendre")
+
+    def _learn(self, summary: Summary, whitening: Whitening, rows: Rows | None) -> Spectrum:
+        spectrum = self._spectrum(summary, whitening)
+        if not (self._measures_noise() and summary.n_groups and whitening.matrix.size):
+            return spectrum
+        p, joint = summary.n_features, summary.joined(self._basis())
+        parts = departures(summary.joined(self._basis(), by_group=True), joint)
+        products = spectrum.directions.T @ parts[:, :p, p:] @ basis_factor(joint, p)[1]
+        typical = products.shape[-1] / summary.inputs.n_effective
+        excess = excess_noise(scatter(products), typical, 1, len(parts) - 1)
+        return replace(spectrum, floor=spectrum.floor + excess)
+
+
+class SeriesIR(BasisReducer):
+    """Inverse regression on a few functions of y, from one read.
+
+    The cosine and Legendre forms are our reconstruction of Wang & Yin (2011), not a copy of
+    their program. Eigenvalues are squared canonical correlations of x and the functions.
+
+    Curves, spectra and other tables with no more rows than columns are regularised, as in
+    `FunctionalSIR`. Past 300 columns, tuning the penalty takes a second read.
+
+    Parameters
+    ----------
+    n_components : int or "auto", default 1
+        The number of indices. "auto" keeps those that stand above the noise.
+    basis : {"cosine", "legendre", "polynomial", "bspline"} or callable, default "cosine"
+        The first two are series in the rank of y. "polynomial" is parametric inverse regression
+        (Bura & Cook). "bspline" is CANCOR, with quadratic splines and knots at quantiles. A
+        callable maps n responses to an (n, r) array, each row from its own response alone; a model
+        that holds one cannot be saved.
+    n_terms : int, default 6
+        The number of functions, not counting the constant.
+    grid : array of shape (n_features,), optional
+        Where the curves are sampled, as in `FunctionalSIR`.
+    penalty : {"auto", "pca", "ridge", "tikhonov"}, default "auto"
+        As in `RegularizedSIR`. "auto" is "pca" if there is a `grid`, a `strength`, or no more rows
+        than columns. Otherwise it is no penalty.
+    strength : float, list of float or "cv", default "cv"
+        As in `RegularizedSIR`. For "pca", it is the number of principal components.
+    standardize : bool, default False
+        Scale each column to variance one before the penalty. Set it if the columns' units differ.
+    errors : dict, optional
+        For each noisy column, the column of its standard errors, as in `SIR`.
+    random_state : int, default 0
+        Seeds the resampling, and any sample of the rows.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The directions, in the columns' units. Each index has variance one.
+    eigenvalues_ : ndarray of shape (n_features,)
+        The strength of each direction, strongest first. The other attributes are those of `SIR`.
+    strength_ : float
+        Under a penalty, the strength that was chosen.
+    cv_results_ : dict
+        After tuning: each "strength" and its "score". Higher is better.
+    direction_functions_ : ndarray of shape (n_components, n_features)
+        Under a penalty, `components_` divided by the quadrature weights.
+
+    References
+    ----------
+    Wang & Yin (2011), Computational Statistics & Data Analysis 55, 1656.
+
+    Bura & Cook (2001), Journal of the Royal Statistical Society B 63, 393.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> model = daskdr.SeriesIR().fit(X, np.tanh(X[:, 0]))
+    >>> abs(model.components_).round(1)
+    array([[1., 0., 0.]])
+    """
+
+    def __init__(
+        self,
+        *,
+        n_components: int | str = 1,
+        basis: str | Callable[[Array], Array] = "cosine",
+        n_terms: int = 6,
+        grid: Any = None,
+        penalty: str = "auto",
+        strength: float | Sequence[float] | str = "cv",
+        standardize: bool = False,
+        errors: Mapping[str, str] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.basis = basis
+        self.n_terms = n_terms
+        self.grid = grid
+        self.penalty = penalty
+        self.strength = strength
+        self.standardize = standardize
+        self.errors = errors
+        self.random_state = random_state
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        one_of("penalty", self.penalty, ("auto", "pca", "ridge", "tikhonov"))
+        one_of("standardize", self.standardize, (False, True))
+        check_grid(self.grid)
+        self._penalty()
+
+    def _penalty(self) -> Penalty:
+        kind = "pca" if self.penalty == "auto" else self.penalty
+        return Penalty.of(kind, self.strength, self.n_components)
+
+    def _takes_wide_data(self) -> bool:
+        return self.penalty != "auto" or self.grid is not None or self._penalty().given is not None
+
+    def _is_penalized(self, n_rows: int | None, n_features: int) -> bool:
+        return self._takes_wide_data() or (n_rows is not None and n_rows <= n_features)
+
+    def _require_rows(self, n_rows: int | None, n_features: int) -> None:
+        if n_rows == 1:
+            raise TooFewRowsError("SeriesIR cannot fit 1 sample: give it more rows.")
+
+    def _helpful(self, rows: Rows) -> Needs:
+        penalized = self._is_penalized(rows.most_rows, rows.n_features)
+        tuned = penalized and self._penalty().is_tuned and rows.n_features <= MOST_TUNED
+        return super()._helpful(rows) | Needs(n_groups=FOLDS * tuned)
+
+    def _fit_rows(self, rows: Rows) -> None:
+        quadrature(self.grid, rows.n_features)
+        super()._fit_rows(rows)
+
+    def _fit_served(self, summary: Summary, rows: Rows | None) -> None:
+        for stale in ("strength_", "cv_results_", "direction_functions_"):
+            self.__dict__.pop(stale, None)
+        super()._fit_served(summary, rows)
+        if hasattr(self, "strength_"):
+            weights = quadrature(self.grid, summary.n_read)[summary.positions]
+            self.direction_functions_ = self.components_ / weights
+
+    def _learn(self, summary: Summary, whitening: Whitening, rows: Rows | None) -> Spectrum:
+        if not self._is_penalized(summary.n_samples, summary.n_features):
+            return super()._learn(summary, whitening, rows)
+        columns, penalty = self._columns(summary, whitening.kept), self._penalty()
+        candidates = penalty.candidates(columns.axes.variances)
+        self.strength_ = float(candidates[-1])
+        if penalty.is_tuned:
+            basis = columns.unscaled(columns.axes.leading(MOST_TUNED).vectors)
+            needs = Needs(Bases((self._basis(),)), n_groups=FOLDS)
+            principal = principal_summary(summary, rows, basis, needs)
+            scores = validated(principal, candidates, self._fold_score)
+            self.cv_results_ = {"strength": candidates, "score": scores}
+            self.strength_ = float(candidates[first_best(scores)])
+        return self._solve(columns)
+
+    def _spectrum(self, summary: Summary, whitening: Whitening) -> Spectrum:
+        if not self._is_penalized(summary.n_samples, summary.n_features):
+            return super()._spectrum(summary, whitening)
+        return self._solve(self._columns(summary, whitening.kept))
+
+    def _columns(self, summary: Summary, kept: Array) -> ScaledColumns:
+        weights = quadrature(self.grid, summary.n_read)[summary.positions[kept]]
+        scale = np.sqrt(weights) * column_scale(summary, kept, self.standardize)
+        return ScaledColumns.of(summary, kept, scale)
+
+    def _solve(self, columns: ScaledColumns) -> Spectrum:
+        weights = self._penalty().weights(columns.axes, self.strength_, columns.summary)
+        return columns.solve(self._inverse_mean(columns.summary), weights)
+
+    def _fold_score(self, train: Summary, test: Summary, candidates: Array) -> Array:
+        path = self._penalty().path(train, self._inverse_mean(train)[0], candidates)
+        return series_score(path, train.joined(self._basis()), test.joined(self._basis()))
+
+
+class PFC(BasisReducer):
     """Principal fitted components (Cook 2007; Cook & Forzani 2008), from one read.
 
     Parameters
@@ -185,9 +322,9 @@ class PFC(SeriesIR):
         return Spectrum(singular**2, unit_variance(directions, covariance)).above(noise)
 
     def _learn(self, summary: Summary, whitening: Whitening, rows: Rows | None) -> Spectrum:
-        spectrum = self._spectrum(summary, whitening)
+        spectrum = super()._learn(summary, whitening, rows)
         if self.noise == "isotropic":
-            fitted = spectrum.eigenvalues[: self._count(spectrum)].sum()
+            fitted = spectrum.eigenvalues[: self._count(spectrum, summary, whitening)].sum()
             self.noise_variance_ = (np.trace(summary.total.covariance) - fitted) / whitening.rank
         return spectrum
 
@@ -345,7 +482,7 @@ class NearestNeighborIR(Reducer):
         # Two pairs in three are mutual, so an entry of the noise has variance 5 / 6n.
         # Weak indices come close to that noise, so the bound is one that it passes once in 20.
         noise = (2 * (whitening.rank - 1) ** 0.5 + 0.3) * (5 / 6 / n_rows) ** 0.5
-        return spectrum.above(noise)
+        return spectrum.above(np.where(spectrum.eigenvalues > 0, noise, np.inf))
 
     def _inverse_mean(self, summary: Summary) -> tuple[Array, int, float]:
         spectrum = self._spectrum(summary, self._whiten(summary))

@@ -17,6 +17,7 @@ from daskdr.core.reduction.whitening import Whitening
 from daskdr.errors import InputError
 from daskdr.estimators.options import instance_of, one_of, whole_number
 from daskdr.estimators.reduction.base import Reducer
+from daskdr.estimators.reduction.penalty import ScaledColumns, column_scale
 from daskdr.passes.opening import as_seed
 from daskdr.passes.rows import Rows
 from daskdr.passes.statistics import Cut, Needs, Slices, Tables
@@ -87,6 +88,15 @@ class SliceMeansReducer(Reducer):
     def _needs(self, n_features: int) -> Needs:
         return Needs(Slices(self._cuts()))
 
+    def _needs_of_each_target(self) -> Needs:
+        return Needs(Slices(self._cuts()).for_target(1, False))
+
+    def _ordered_spectrum(self, summary: Summary, whitening: Whitening) -> Spectrum:
+        if not self._penalized:
+            return self._spectrum(summary, whitening)
+        scale = column_scale(summary, whitening.kept, getattr(self, "standardize", False))
+        return ScaledColumns.of(summary, whitening.kept, scale).solve(self._inverse_mean(summary))
+
     def _learn(self, summary: Summary, whitening: Whitening, rows: Rows | None) -> Spectrum:
         self._count_slices(summary)
         return super()._learn(summary, whitening, rows)
@@ -124,7 +134,7 @@ class SIR(SliceMeansReducer):
     ----------
     n_components : int or "auto", default 1
         The number of indices. "auto" keeps the eigenvalues that stand above the noise and reach
-        2.5% of the first.
+        2.5% of the first; with several responses, enough of them for each one.
     n_slices : int or list of int, default 10
         Slices of equal weight. Equal responses share a slice, and each class is one. A list pools
         several slicings; under complete slicing it gives one number per response.
@@ -259,7 +269,7 @@ class BaggedSIR(SliceMeansReducer):
     def _learn(self, summary: Summary, whitening: Whitening, rows: Rows | None) -> Spectrum:
         plain = super()._learn(summary, whitening, rows)
         self._require_components(plain.directions.shape[1])
-        count, covariance = self._count(plain), summary.total.covariance
+        count, covariance = self._count(plain, summary, whitening), summary.total.covariance
         if self.average == "matrices":
             kept: Tables = {name: summary.groups[name] for name, _ in summary.cells(self._cuts())}
             kept["joint"] = replace(summary.groups["joint"], cross=None)

@@ -18,7 +18,7 @@ from daskdr.core.reduction.spectrum import Spectrum
 from daskdr.core.reduction.whitening import Whitening
 from daskdr.errors import InputError, ignoring_warnings
 from daskdr.estimators.options import one_of, whole_number
-from daskdr.estimators.reduction.regularized import ScaledColumns, candidates_of, column_scale
+from daskdr.estimators.reduction.penalty import ScaledColumns, candidates_of, column_scale
 from daskdr.estimators.reduction.sliced import SliceMeansReducer
 from daskdr.passes.summary import Summary
 
@@ -124,7 +124,7 @@ class SparseRidgeSIR(SliceMeansReducer):
         n, whole = summary.inputs.n_effective, inverse_mean[0]
         axes = Axes(columns.axes.variances * n / (n - 1), columns.axes.vectors)
         factor = columns.factor(whole)
-        directions = self._ridge(axes, factor, self._count(plain))
+        directions = self._ridge(axes, factor, self._count(plain, summary, whitening))
         if self.sparse:
             directions = self._shrinkage(axes, factor, directions)[:, None] * directions
         directions = columns.in_columns(Spectrum(np.zeros(0), directions)).directions

@@ -105,7 +105,7 @@ def summarize(
     needs |= Needs(Slices(cuts))
     for reducer in reducers:
         reducer._check_shape(rows.n_features, len(rows.targets), rows.classes)
-        needs |= reducer._all_needs(rows.n_features)
+        needs |= reducer._reading_needs(rows)
     return read_summary(rows, needs)
 
 

@@ -17,9 +17,9 @@ from daskdr.core.reduction.spectrum import Spectrum
 from daskdr.core.reduction.whitening import Whitening
 from daskdr.core.sample import Sample
 from daskdr.errors import InputError
-from daskdr.estimators.reduction.base import Reducer, refuse_beside_summary
+from daskdr.estimators.reduction.base import Reducer, TooFewRowsError, refuse_beside_summary
 from daskdr.estimators.reduction.second_moment import PHD, SAVE
-from daskdr.estimators.reduction.slice_free import SeriesIR
+from daskdr.estimators.reduction.slice_free import BasisReducer
 from daskdr.estimators.reduction.sliced import SIR
 from daskdr.passes.moments import require_memory
 from daskdr.passes.opening import as_seed
@@ -44,7 +44,7 @@ def null_theory(reducer: Any, data: Rows | Summary) -> str | None:
         cuts = {cut for each in reducer._cuts() for cut in plain_cuts(each, n_targets, categorical)}
         pooled = len(cuts) > 1 or (n_targets > 1 and reducer.multivariate == "pooled")
         return None if pooled else "sir" if isinstance(reducer, SIR) else "save"
-    if isinstance(reducer, SeriesIR) and not reducer._takes_wide_data():
+    if isinstance(reducer, BasisReducer) and not reducer._takes_wide_data():
         return "series"
     return "phd" if isinstance(reducer, PHD) else None
 
@@ -69,7 +69,15 @@ class SummaryFit:
             summary = reducer._served(data, None, also)
         if not corrected:
             reducer.errors, summary = None, summary.omitting(Errors)
-        return cls(reducer._fit_summary(summary, rows), summary)
+        return cls(reducer._fit_summary(summary, rows)._announced(), summary)
+
+    def require_inverse(self) -> None:
+        """Refuse a fit that was regularised for want of rows, where a test assumes none."""
+        if self.reducer._is_penalized(n := self.summary.n_samples, p := self.summary.n_features):
+            raise TooFewRowsError(
+                f"This test needs more rows than columns, but has {n:,} rows of {p:,} columns. "
+                "Use dimension_test with method='ladle' or 'bootstrap'."
+            )
 
     @property
     def n(self) -> float:
@@ -128,7 +136,7 @@ class SummaryFit:
     def response_terms(self) -> tuple[Array, Callable[[Array], Array]]:
         """Cov(z, g) for whitened columns z, and g(y): uncorrelated terms of variance one."""
         summary, p = self.summary, self.summary.n_features
-        if isinstance(self.reducer, SeriesIR):
+        if isinstance(self.reducer, BasisReducer):
             joint = summary.joined(self.reducer._basis())
             basis = summary.get(Bases).fitted[self.reducer._basis()]
             factor, whitening = basis_factor(joint, p)

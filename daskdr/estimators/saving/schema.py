@@ -12,7 +12,7 @@ import numpy as np
 import daskdr
 from daskdr.catalog.missing import Codes
 from daskdr.catalog.schema import Variable
-from daskdr.core.link import WidenedLink
+from daskdr.core.link import ProjectedLink, WidenedLink
 from daskdr.core.moments import Moments
 from daskdr.core.projection import Directions
 from daskdr.core.reduction.responses import Basis, Slicer
@@ -107,6 +107,15 @@ _MODEL = [
 
 _ANY_LINK = [
     Kind("widened_link", WidenedLink, link=value(), factor=value()),
+    Kind(
+        "projected_link",
+        ProjectedLink,
+        link=value(),
+        axes=array("input", "axis"),
+        x=array("row", "input", of="indices"),
+        y=array("row"),
+        weight=array("row", of="weights"),
+    ),
     Kind(
         "scatter",
         Noise,
@@ -329,7 +338,7 @@ _WINDOWED = {"bandwidth": array("feature"), "cv_results": array("candidate", "fe
 _LOCAL = _WINDOWED | {"model": value(), "n_neighbors": value()}
 _PIPELINE = dict.fromkeys(
     ["model", "columns", "full_reducer", "selector", "reducer", "smoother"], value()
-)
+) | {"target_axes": array("component", "axis")}
 _SEARCH = {
     "model": value(),
     "best_estimator": value(),
@@ -358,7 +367,14 @@ _ESTIMATORS = [
     EstimatorKind("sir_alpha", daskdr.SIRAlpha, **_SLICED),
     EstimatorKind("sir_save", daskdr.SIRSAVE, **_SLICED),
     EstimatorKind("phd", daskdr.PHD, **_REDUCER),
-    EstimatorKind("series_ir", daskdr.SeriesIR, **_REDUCER),
+    EstimatorKind(
+        "series_ir",
+        daskdr.SeriesIR,
+        **_REDUCER,
+        strength=value(),
+        cv_results=array("candidate"),
+        direction_functions=array("component", "feature"),
+    ),
     EstimatorKind("pfc", daskdr.PFC, **_REDUCER, noise_variance=value()),
     EstimatorKind("kernel_ir", daskdr.KernelIR, **_REDUCER, bandwidth=value()),
     EstimatorKind("nearest_neighbor_ir", daskdr.NearestNeighborIR, **_REDUCER),

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskdr.core.arrays import Array
 from daskdr.estimators.base import Estimator
+from daskdr.estimators.reduction.base import refuse_beside_summary, warn_unused
 from daskdr.estimators.reduction.sliced import SIR, new_reducer
 from daskdr.passes.rows import Rows
 from daskdr.passes.summary import Summary
@@ -47,7 +48,8 @@ class Selector(TransformerMixin, Estimator):
         if not isinstance(X, Summary):
             return self._fit(X, y, sample_weight, groups)
         self._check_parameters()
-        return self._finish(X, self._new_reducer().fit(X, y, sample_weight, groups=groups))
+        refuse_beside_summary(y, sample_weight, groups)
+        return self._finish(X, self._new_reducer()._fit_summary(X))._announced()
 
     def get_support(self, indices: bool = False) -> Array:
         """Which columns were chosen: a mask, or their positions.
@@ -116,6 +118,10 @@ class Selector(TransformerMixin, Estimator):
         """The mask of the chosen columns."""
         raise NotImplementedError
 
+    def _keeps_each_target(self) -> bool:
+        """Whether the columns that any one of several responses needs are added to the choice."""
+        return True
+
     def _new_reducer(self) -> Any:
         return new_reducer(self.reducer)
 
@@ -127,8 +133,14 @@ class Selector(TransformerMixin, Estimator):
 
     def _fit_rows(self, rows: Rows) -> None:
         reducer = self._new_reducer()
-        summary = reducer._summarize(rows)
-        self._finish(summary, reducer._fit_summary(summary, rows))
+        also = reducer._needs_of_each_target() if len(rows.targets) > 1 else None
+        summary = reducer._summarize(rows, also)
+        self._finish(summary, reducer._fit_summary(summary, rows))._announced()
+
+    def _announced(self) -> Self:
+        chosen = set(self.get_feature_names_out())
+        warn_unused([name for name in self.reducer_.redundant_ if name not in chosen])
+        return self
 
     def _select(self, summary: Summary, rows: Rows, fitted_reducer: Any) -> Self:
         """Fit within a pipeline, whose own reducer serves unless another was asked for."""
@@ -139,8 +151,12 @@ class Selector(TransformerMixin, Estimator):
         return self._finish(summary, reducer._fit_summary(summary, rows))
 
     def _finish(self, summary: Summary, reducer: Any) -> Self:
+        needed = []
+        for each, own, found in reducer._alone(summary) if self._keeps_each_target() else ():
+            self.reducer_ = own
+            needed += [self._solve(each)] if found else []
         self.reducer_ = reducer
-        self.support_ = self._solve(summary)
+        self.support_ = np.any([self._solve(summary), *needed], axis=0)
         self._remember(summary.inputs)
         return self
 

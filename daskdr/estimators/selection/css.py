@@ -134,6 +134,9 @@ class CSS(Selector):
         if self.n_features_to_select != "auto":
             whole_number('n_features_to_select, if not "auto",', self.n_features_to_select, 1)
 
+    def _keeps_each_target(self) -> bool:
+        return self.n_features_to_select == "auto"
+
     def _solve(self, summary: Summary) -> Array:
         p, components = len(summary.inputs.features), self.reducer_.components_
         covariance, factor = self.reducer_._factor(summary)
