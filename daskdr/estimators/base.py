@@ -55,9 +55,9 @@ class Estimator(BaseEstimator):
         """
         return self._fit(X, y, sample_weight, None)
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Self:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, **roles: Any) -> Self:
         self._check_parameters()
-        rows = X if isinstance(X, Rows) else self._open_rows(X, y, sample_weight, groups)
+        rows = X if isinstance(X, Rows) else self._open_rows(X, y, sample_weight, groups, **roles)
         takes_several = rows is X or self.__sklearn_tags__().target_tags.multi_output
         if len(rows.targets) > 1 and not takes_several:
             raise InputError(f"{type(self).__name__} takes one target, not {len(rows.targets)}.")
@@ -200,3 +200,44 @@ class GroupedEstimator(Estimator):
             The fitted estimator.
         """
         return self._fit(X, y, sample_weight, groups)
+
+
+class LimitsEstimator(GroupedEstimator):
+    """An estimator whose numeric target may have limits and errors of measurement."""
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        upper_limit: Any = None,
+        lower_limit: Any = None,
+        y_error: Any = None,
+    ) -> Self:
+        """Read the rows and fit, now. Any row that is left out is counted.
+
+        Parameters
+        ----------
+        X : Catalog, array, DataFrame, or a Dask or xarray object
+            The columns. The inputs may be of different kinds and chunkings.
+        y : Catalog or array-like, optional
+            The target.
+        sample_weight : Catalog or array-like, optional
+            A weight for each row.
+        groups : Catalog or array-like, optional
+            A label for each row. Rows that share one stay together in the folds.
+        upper_limit, lower_limit : Catalog or array-like of bool, optional
+            True where the real value of a numeric target lies below, or above, its `y`.
+        y_error : Catalog or array-like, optional
+            The standard errors of a numeric target. They weight the rows, and are left out of
+            the predicted distributions.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        roles = {"upper_limit": upper_limit, "lower_limit": lower_limit, "y_error": y_error}
+        return self._fit(X, y, sample_weight, groups, **roles)

@@ -52,7 +52,7 @@ class MomentTables:
     @property
     def total(self) -> Moments:
         """The moments of the columns over all rows."""
-        joint, p = self.tables["joint"], len(self.positions)
+        joint, p = self.tables["joint"], len(self.inputs.features)
         assert joint.cross is not None
         return Moments(joint.origin[:p], joint.weight, joint.offset[:p], joint.cross[:p, :p])
 
@@ -73,9 +73,9 @@ class MomentTables:
     def columns(self, positions: Sequence[int] | Array) -> Self:
         """The summary of the columns at these positions."""
         chosen = np.asarray(positions, int)
-        if np.array_equal(chosen, np.arange(len(self.positions))):
+        if np.array_equal(chosen, np.arange(len(self.inputs.features))):
             return self
-        terms = np.arange(len(self.positions), len(self.tables["joint"].origin))
+        terms = np.arange(len(self.inputs.features), len(self.tables["joint"].origin))
         subsets = [each.subset(chosen) for each in self.statistics]
         void = {name for _, names in subsets for name in names}
 
@@ -122,9 +122,9 @@ class MomentTables:
         """The moments of the columns followed by the terms of a basis."""
         bases = self.get(Bases).fitted
         widths, place = [each.n_terms for each in bases.values()], list(bases).index(basis)
-        terms = len(self.positions) + sum(widths[:place]) + np.arange(widths[place])
+        terms = len(self.inputs.features) + sum(widths[:place]) + np.arange(widths[place])
         joint = (self.groups if by_group else self.tables)["joint"]
-        return joint.columns(np.append(np.arange(len(self.positions)), terms))
+        return joint.columns(np.append(np.arange(len(self.inputs.features)), terms))
 
     def slice_parts(self, cuts: Sequence[Cut]) -> Iterator[list[Moments]]:
         """For each slicing, each slice in parts: its random groups, or else its finer cells."""
