@@ -33,6 +33,8 @@ class Column:
     description: str | None = None
     is_mask: bool = False
     """Whether the file declares this column, ``NAME.mask``, to mark the gaps of ``NAME``."""
+    grid: tuple[float, ...] | None = None
+    """The points at which a column of densities is given."""
 
     @property
     def is_text(self) -> bool:

@@ -14,7 +14,11 @@ def predict(
     output: Annotated[
         str,
         option(
-            "Writing", "FILE", "Ends in .zarr, .parquet, .fits, .ecsv or .csv.", "--output", "-o"
+            "Writing",
+            "FILE",
+            "Ends in .zarr, .parquet, .fits, .ecsv or .csv; or in .hdf5, for qp's densities.",
+            "--output",
+            "-o",
         ),
     ],
     keep: Annotated[
@@ -23,6 +27,10 @@ def predict(
     quantiles: Annotated[
         str | None, option("Writing", "LEVELS", "Add conditional quantiles, such as 0.05,0.5,0.95.")
     ] = None,
+    density: Annotated[
+        str | None, option("Writing", "GRID", "Add each row's density on a grid, such as 0:3:301.")
+    ] = None,
+    mode: Annotated[bool, option("Writing", "", "Add the likeliest value.", "--mode")] = False,
     flag_outside: Annotated[
         bool, option("Writing", "", "Flag rows far from the training data.", "--flag-outside")
     ] = False,
@@ -43,6 +51,8 @@ def predict(
         output,
         keep=parsing.items(keep) or (),
         quantiles=() if quantiles is None else parsing.numbers("--quantiles", quantiles),
+        density=parsing.grid("--density", density),
+        mode=mode,
         flag_outside=flag_outside,
         impute=impute,
         rename=parsing.renaming(rename),
@@ -72,6 +82,13 @@ def evaluate(
         float | None, option("Scoring", "SIZE", "By default 3 NMAD, or 0.15 with --relative.")
     ] = None,
     coverage: Annotated[float, option("Scoring", "SHARE", "Of the intervals to check.")] = 0.9,
+    bins: Annotated[
+        list[str] | None,
+        option("Scoring", "COL=EDGES", "Score in bins of a column, such as 'mag=20,22,24'."),
+    ] = None,
+    density: Annotated[
+        str | None, option("Scoring", "GRID", "The grid of the CDE loss, such as 0:3:301.")
+    ] = None,
     rename: options.Rename = None,
     *,
     reading: options.Reading,
@@ -89,6 +106,8 @@ def evaluate(
         median=median,
         outlier_threshold=outlier_threshold,
         coverage=coverage,
+        bins=parsing.bins(bins),
+        density=parsing.grid("--density", density),
         rename=parsing.renaming(rename),
         **reading,
     )

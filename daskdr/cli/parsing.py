@@ -10,6 +10,7 @@ from daskdr.catalog.syntax import split_list, unquote
 from daskdr.errors import InputError
 
 _ASSIGNMENT = re.compile(r"\s*(`(?:[^`]|``)+`|[^=`]+?)\s*=(?!=)(.+)", re.DOTALL)
+_EDGES = re.compile(r"(.*[^<>=!])=([^=`]*)", re.DOTALL)
 
 
 def source(catalogs: list[str]) -> str | list[str]:
@@ -52,6 +53,29 @@ def numbers(flag: str, text: str) -> list[float]:
         return [float(item) for item in text.split(",")]
     except ValueError:
         raise InputError(f"{flag} takes numbers separated by commas, not {text!r}.") from None
+
+
+def grid(flag: str, text: str | None) -> Any:
+    """The tuple for START:STOP:COUNT, or the points of a list."""
+    if text is None or ":" not in text:
+        return text and numbers(flag, text)
+    try:
+        start, stop, count = text.split(":")
+        return float(start), float(stop), int(count)
+    except ValueError:
+        raise InputError(f"{flag} takes START:STOP:COUNT, such as 0:3:301, not {text!r}.") from None
+
+
+def bins(texts: Sequence[str] | None) -> dict[str, list[float] | None]:
+    """The edges for each column or expression; None where it has none."""
+    found: dict[str, list[float] | None] = {}
+    for text in texts or ():
+        match = _EDGES.fullmatch(text)
+        column = (match[1] if match else text).strip()
+        if column in found:
+            raise InputError(f"--bins is given twice for {column!r}.")
+        found[column] = numbers("--bins", match[2]) if match else None
+    return found
 
 
 def value(text: str | None) -> Any:

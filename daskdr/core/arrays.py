@@ -30,3 +30,12 @@ def true_cells(mask: Array | None) -> tuple[Array, Array]:
         columns, rows = np.divmod(np.flatnonzero(mask.T), max(len(mask), 1))
         return rows, columns
     return np.divmod(np.flatnonzero(mask), mask.shape[1])
+
+
+def spread_rows(values: Array, present: Array) -> Array:
+    """The `values` in the rows where `present` is true, and NaN in the others."""
+    if len(values) == len(present):
+        return values
+    spread = np.full((len(present), *values.shape[1:]), np.nan, np.result_type(values, np.float32))
+    spread[present] = values
+    return spread

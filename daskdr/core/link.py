@@ -14,6 +14,7 @@ from daskdr.core.projection import project
 _EVEN_LEVELS = np.linspace(0.025, 0.975, 39)
 _LEVELS = np.concatenate([[0.002, 0.01], _EVEN_LEVELS, [0.99, 0.998]])
 _MODE_STEPS = 8
+_BATCH_VALUES = 2**19
 
 
 class Distribution(Protocol):
@@ -32,11 +33,22 @@ class Distribution(Protocol):
         """(n,): where the density is highest."""
 
 
+def cell_edges(grid: Array) -> Array:
+    """The edges of the cells around the points of a grid."""
+    middles = (grid[1:] + grid[:-1]) / 2
+    return np.concatenate([2 * grid[:1] - middles[:1], middles, 2 * grid[-1:] - middles[-1:]])
+
+
 def cell_densities(distribution: Distribution, grid: Array) -> Array:
     """(n, grid): the mean density in a cell around each point, so that no peak is missed."""
-    middles = (grid[1:] + grid[:-1]) / 2
-    edges = np.concatenate([2 * grid[:1] - middles[:1], middles, 2 * grid[-1:] - middles[-1:]])
+    edges = cell_edges(grid)
     return np.asarray(np.maximum(np.diff(distribution.cdf(edges[None])), 0) / np.diff(edges))
+
+
+def row_batches(n_rows: int, width: int) -> list[slice]:
+    """Runs of rows whose distributions take little memory when asked for `width` values each."""
+    step = max(_BATCH_VALUES // width, 1)
+    return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 
 class TypicalRows(NamedTuple):

@@ -14,9 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 from daskdr.catalog.catalog import as_catalog
 from daskdr.catalog.schema import Variable
 from daskdr.core.arrays import Array
-from daskdr.errors import InputError
+from daskdr.errors import InputError, option
 from daskdr.estimators.base import Estimator
-from daskdr.estimators.options import number
+from daskdr.estimators.options import number, whole_number
 from daskdr.passes.mapping import match_target, most_probable
 from daskdr.passes.model import FittedModel
 from daskdr.passes.opening import require_numbers
@@ -294,7 +294,10 @@ def checked_levels(quantiles: Any) -> Array:
 
 def checked_grid(grid: Any) -> Array:
     """The points of a density's grid as an array."""
-    points = np.asarray(grid, float)
+    try:
+        points = np.asarray(grid, float)
+    except (TypeError, ValueError):
+        raise InputError(f"A density's grid must hold numbers, not {grid!r}.") from None
     if points.ndim != 1 or not 2 <= len(points) <= _MOST_GRID_POINTS:
         raise InputError(
             f"A density's grid needs from 2 to {_MOST_GRID_POINTS:,} points in one dimension, "
@@ -303,3 +306,16 @@ def checked_grid(grid: Any) -> Array:
     if not (np.isfinite(points).all() and (np.diff(points) > 0).all()):
         raise InputError("The points of a density's grid must be finite and increasing.")
     return points
+
+
+def grid_points(density: Any) -> Array:
+    """The grid that a tuple (start, stop, count) stands for, or the given points."""
+    if not isinstance(density, tuple):
+        return checked_grid(density)
+    if len(density) != 3 or not all(isinstance(each, Real) for each in density):
+        raise InputError(
+            f"A tuple for {option('density')} is (start, stop, count), not {density!r}. "
+            "Give the points themselves as a list."
+        )
+    count = whole_number("A density's number of points", density[2], 2, _MOST_GRID_POINTS)
+    return checked_grid(np.linspace(density[0], density[1], count))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from daskdr.core.arrays import Array
+from daskdr.core.arrays import Array, spread_rows
 from daskdr.core.link import Distribution, Link, cell_densities
 from daskdr.core.projection import Directions, Treatment, index_names, indices_of
 from daskdr.passes.rows import Inputs
@@ -78,6 +79,19 @@ class FittedModel:
         constant = constant if digits is None else round(constant, digits - 1)
         text = " ".join([*parts, f"{'-' if constant < 0 else '+'} {abs(constant)!r}"])
         return text[2:] if text[0] == "+" else f"-{text[2:]}"
+
+    def predictable(self, x: Array) -> Array:
+        """(n,): whether the model predicts each row without a guess. NaN in `x` is a gap."""
+        return np.asarray(~np.isnan(x).any(axis=1))
+
+    def where_predictable(self, function: Callable[[Array], Array], x: Array) -> Array:
+        """`function` of the `predictable` rows, and NaN for the others."""
+        able = self.predictable(x)
+        return function(x) if able.all() else spread_rows(function(x[able]), able)
+
+    def mean_or_nan(self, x: Array) -> Array:
+        """`mean`, for rows of which some may not be `predictable`."""
+        return self.where_predictable(self.mean, x)
 
     def indices(self, x: Array) -> Array:
         """(n, K): what the link takes."""

@@ -2,69 +2,175 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from daskdr.catalog.reader import Values
 from daskdr.catalog.source import Column, Table
-from daskdr.core.arrays import Array
+from daskdr.core.arrays import Array, spread_rows
+from daskdr.core.link import cell_densities, cell_edges, row_batches
 from daskdr.passes.blocks import Roles
-from daskdr.passes.mapping import RowFunction
+from daskdr.passes.model import FittedModel
 
-IMPUTED = "imputed"
+KEPT = "keep"
+"""The role of the columns that are copied."""
+
+UNPREDICTED, EMPTY, OUTSIDE, OFF_GRID = "unpredicted", "empty", "outside", "off grid"
+"""What is counted: rows with no prediction, those of them with no predictor at all, rows far from
+the training rows, and rows with most of their probability beyond the grid."""
 
 
 @dataclass(frozen=True)
-class Result:
-    """Output columns that one function of the features gives."""
+class Request:
+    """What is wanted besides the prediction and the indices."""
 
-    columns: Sequence[Column]
-    function: Callable[[Array], Array]
+    levels: Array
+    grid: Array | None
+    mode: bool
+    flag_outside: bool
+    impute: bool
+
+
+@dataclass(frozen=True)
+class TargetColumns:
+    """The output of one model, from the features of its `role`.
+
+    Names end in the `suffix`. `class_names` spell the model's classes, if it has any.
+    """
+
+    model: FittedModel
+    request: Request
+    role: str
+    suffix: str
+    class_names: Sequence[str]
+
+    @property
+    def columns(self) -> list[Column]:
+        """The columns, in the order in which `values` gives them."""
+        request, classes = self.request, self.model.inputs.classes
+        unit = self.model.inputs.targets[0].unit
+        described = [
+            ("prediction", float if classes is None else classes.dtype, unit),
+            *((f"probability_{name}", float, None) for name in self.class_names),
+            *((name, float, None) for name in self.model.index_names),
+            *((f"quantile_{level!r}", float, unit) for level in request.levels.tolist()),
+            *[("mode", float, unit)] * request.mode,
+        ]
+        flags = ["outside"] * request.flag_outside + ["imputed"] * request.impute
+        return [
+            *(Column(name + self.suffix, np.dtype(kind), unit=u) for name, kind, u in described),
+            *([] if request.grid is None else [self._density_column(request.grid)]),
+            *(Column(name + self.suffix, np.dtype(bool)) for name in flags),
+        ]
+
+    def values(self, x: Array) -> tuple[list[Array], Counter[str]]:
+        """The values of the `columns` for rows that may have gaps, and what is notable in them."""
+        model, request, classes = self.model, self.request, self.model.inputs.classes
+        predictable = model.predictable(x)
+        counts = Counter({UNPREDICTED: len(x) - int(predictable.sum())})
+        counts[EMPTY] = int(np.isnan(x[~predictable]).all(axis=1).sum())
+        imputed = ~predictable
+        taken = np.ones(len(x), bool) if request.impute else predictable
+
+        indices = model.indices(x if taken.all() else x[taken])
+        mean, outside = model.link.mean(indices), model.link.outside(indices)
+        counts[OUTSIDE] = int(outside.sum())
+        summaries, densities = self._from_distribution(indices)
+        numbers = [*np.atleast_2d(mean.T), *indices.T[: len(model.index_names)], *summaries.T]
+        if request.grid is not None:
+            numbers.append(densities)
+            counts[OFF_GRID] = int((densities @ np.diff(cell_edges(request.grid)) < 0.5).sum())
+
+        values = [spread_rows(each, taken) for each in numbers]
+        if classes is not None:
+            values.insert(0, _labelled(mean.argmax(axis=1), classes, taken))
+        if request.flag_outside:
+            flags = outside | imputed[taken]
+            values.append(_labelled(flags.astype(int), np.array([False, True]), taken))
+        return values + [imputed] * request.impute, counts
+
+    def _from_distribution(self, indices: Array) -> tuple[Array, Array]:
+        """The quantiles followed by the mode, and the densities."""
+        levels, grid, mode = self.request.levels, self.request.grid, self.request.mode
+        summaries = np.empty((len(indices), len(levels) + mode))
+        densities = np.empty((len(indices), 0 if grid is None else len(grid)), np.float32)
+        if width := summaries.shape[1] + densities.shape[1]:
+            for rows in row_batches(len(indices), width):
+                distribution = self.model.link.distribution(indices[rows])
+                if len(levels):
+                    summaries[rows, : len(levels)] = distribution.quantiles(levels)
+                if mode:
+                    summaries[rows, -1] = distribution.mode()
+                if grid is not None:
+                    densities[rows] = cell_densities(distribution, grid)
+        return summaries, densities
+
+    def _density_column(self, grid: Array) -> Column:
+        """Its labels and its description each give the grid, since no format keeps both."""
+        name, points = f"density{self.suffix}", grid.tolist()
+        texts = [f"{point:.14g}" for point in points]
+        if len(set(texts)) < len(texts):
+            texts = list(map(repr, points))
+        even = np.array_equal(grid, np.linspace(grid[0], grid[-1], len(grid)))
+        spelt = f"{points[0]!r}:{points[-1]!r}:{len(grid)}" if even else ",".join(texts)
+        return Column(
+            name,
+            np.dtype(np.float32),
+            width=len(grid),
+            labels=tuple(f"{name}_{text}" for text in texts),
+            description=f"Probability density on the grid {spelt}",
+            grid=tuple(points),
+        )
 
 
 @dataclass(frozen=True)
 class PredictionTable:
-    """Turns a block's features ("X") and kept columns ("keep") into rows of output."""
+    """Turns a block's features and kept columns into rows of output.
 
-    results: Sequence[Result]
-    labels: Mapping[str, Array]
-    """For a column of classes or flags, the values that its function's numbers stand for."""
-    impute: bool
+    With several targets, the first column repeats the first one's prediction, without its suffix.
+    Counts are by a target's role, and what is counted.
+    """
+
+    targets: Sequence[TargetColumns]
 
     @property
     def columns(self) -> list[Column]:
         """The columns that follow the kept ones."""
-        flag = [Column(IMPUTED, np.dtype(bool))] if self.impute else []
-        return [column for result in self.results for column in result.columns] + flag
+        columns = [column for target in self.targets for column in target.columns]
+        first = Column("prediction", columns[0].dtype, unit=columns[0].unit)
+        return [first] * (len(self.targets) > 1) + columns
 
-    def __call__(self, roles: Roles) -> Table:
-        table = roles["keep"].columns() if "keep" in roles else {}
-        features = roles["X"]
-        values = RowFunction(self._side_by_side, takes_gaps=self.impute)(features)
-        for column, numbers in zip(self.columns, np.ascontiguousarray(values.T), strict=False):
-            table[column.name] = _labelled(numbers, self.labels.get(column.name))
-        if self.impute:
-            gaps = features.gaps()
-            table[IMPUTED] = np.zeros(len(values), bool) if gaps is None else gaps.max(axis=1)
-        return table
+    def __call__(self, roles: Roles) -> Callable[[slice], tuple[Table, Counter[Any]]]:
+        kept = roles[KEPT].columns() if KEPT in roles else {}
+        return partial(self._rows, kept, [_with_gaps(roles[each.role]) for each in self.targets])
 
-    def _side_by_side(self, x: Array) -> Array:
-        parts = [each.function(x).reshape(len(x), len(each.columns)) for each in self.results]
-        return np.vstack([part.T for part in parts], dtype=float).T
-
-
-def with_likeliest(predict_proba: Callable[[Array], Array], x: Array) -> Array:
-    """The number of each row's likeliest class, followed by the probabilities."""
-    probabilities = predict_proba(x)
-    return np.column_stack([probabilities.argmax(axis=1), probabilities])
+    def _rows(self, kept: Table, features: list[Array], rows: slice) -> tuple[Table, Counter[Any]]:
+        values, total = [], Counter[Any]()
+        for target, x in zip(self.targets, features, strict=True):
+            own, counts = target.values(x[rows])
+            values += own
+            total.update({(target.role, name): count for name, count in counts.items()})
+        values = values[:1] * (len(self.targets) > 1) + values
+        computed = {column.name: each for column, each in zip(self.columns, values, strict=True)}
+        return {name: each[rows] for name, each in kept.items()} | computed, total
 
 
-def _labelled(values: Array, labels: Array | None) -> Array:
-    if labels is None:
-        return values
-    absent = np.isnan(values)
-    found = labels[np.where(absent, 0, values).astype(int)]
+def _with_gaps(features: Values) -> Array:
+    gaps = features.gaps()
+    return features.matrix() if gaps is None else np.where(gaps, np.nan, features.matrix())
+
+
+def _labelled(numbers: Array, labels: Array, present: Array) -> Array:
+    """The label of each number in the rows that are `present`, and a null in the others."""
+    found = np.full(len(present), labels[0], labels.dtype)
+    found[present] = labels[numbers]
+    if present.all():
+        return found
     if labels.dtype.kind in "biu":
-        return np.ma.array(found, mask=absent) if absent.any() else found
-    return np.where(absent, np.array(np.nan if labels.dtype.kind == "f" else None), found)
+        return np.ma.array(found, mask=~present)
+    return np.where(present, found, np.array(np.nan if labels.dtype.kind == "f" else None))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,33 +12,55 @@ import numpy as np
 from daskdr.catalog.alignment import Aligned
 from daskdr.catalog.catalog import Catalog
 from daskdr.catalog.locations import Location, PathLike
-from daskdr.catalog.source import Column
-from daskdr.catalog.writing import check_table_output, write_table
+from daskdr.catalog.writing import check_table_output, write_computed
 from daskdr.core.projection import MAX_IMPUTED_COLUMNS
 from daskdr.errors import InputError, option, warn
-from daskdr.estimators.predictors import checked_levels
+from daskdr.estimators.predictors import checked_levels, grid_points
 from daskdr.passes.model import FittedModel
-from daskdr.passes.prediction import PredictionTable, Result, with_likeliest
+from daskdr.passes.prediction import (
+    EMPTY,
+    KEPT,
+    OFF_GRID,
+    OUTSIDE,
+    UNPREDICTED,
+    PredictionTable,
+    Request,
+    TargetColumns,
+)
 from daskdr.report.wording import class_names
 from daskdr.workflows.choosing import chosen_columns
 from daskdr.workflows.reading import (
     GivenModel,
     model_features,
     opened_catalog,
-    opened_model,
+    opened_models,
     store_of,
 )
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """What `predict` or `export_link` wrote: where, how many rows, and which columns."""
+    """What `predict` or `export_link` wrote. The counts are those of the first target.
+
+    Attributes
+    ----------
+    output : str
+        Where it is.
+    n_rows : int
+        How many rows it has.
+    columns : tuple of str
+        The names of its columns.
+    n_missing : int
+        How many rows have no prediction, for lack of a predictor.
+    n_outside : int
+        How many rows lie far from the training rows.
+    """
 
     output: str
     n_rows: int
     columns: tuple[str, ...]
     n_missing: int = 0
-    """How many of the rows lack a predictor, and so a prediction."""
+    n_outside: int = 0
 
 
 def predict(
@@ -48,6 +70,8 @@ def predict(
     *,
     keep: Sequence[str] = (),
     quantiles: Sequence[float] = (),
+    density: Any = None,
+    mode: bool = False,
     flag_outside: bool = False,
     impute: bool = False,
     rename: Mapping[str, str] | None = None,
@@ -57,94 +81,134 @@ def predict(
     """Write a row of predictions for each row of a catalog, in order, from one read.
 
     The columns are those kept, ``prediction``, the probability of each class if there are classes,
-    and ``index_1``, ``index_2`` and so on. A row that lacks a predictor has none of these values,
-    and a warning counts such rows. In a zarr store, the results for a whole cube are maps with its
-    coordinates.
+    and ``index_1``, ``index_2`` and so on. With several targets, each has such columns, which end
+    in its name. Warnings count the rows that have no prediction, and those that lie far from the
+    training rows. In a zarr store, the results for a whole cube are maps with its coordinates.
 
     Parameters
     ----------
-    model
-        A fitted index model, its saved store, or the folder that `analyze` wrote.
-    source
-        Anything that `open_catalog` opens. It needs only the columns that the model selected.
-    output
-        A path or URL ending in .zarr, .parquet, .fits, .ecsv or .csv.
-    keep
+    model : estimator, Analysis or path
+        A fitted model, its saved store, or what `analyze` returned or wrote.
+    source : anything that `open_catalog` opens
+        It needs only the columns that the model selected.
+    output : path or URL
+        Ends in .zarr, .parquet, .fits, .ecsv or .csv. With `density`, .hdf5 gives the layout of qp.
+    keep : list of str, default ()
         Columns to copy as they are stored, such as identifiers.
-    quantiles
+    quantiles : list of float, default ()
         Levels of conditional quantiles to add, as ``quantile_0.05`` and so on.
-    flag_outside
-        Add the column ``outside``: whether the row's indices lie far from all training rows.
-    impute
-        Fill a missing predictor with its mean given the others, and add the flag ``imputed``.
-    rename
+    density : tuple (start, stop, count), or list or array of points, default None
+        Add the vector column ``density``: the conditional density, averaged around each point.
+    mode : bool, default False
+        Add the column ``mode``: the likeliest value.
+    flag_outside : bool, default False
+        Add the column ``outside``: whether the row is imputed, or lies far from all training rows.
+    impute : bool, default False
+        Where a gap would leave a row without a prediction, fill it with its mean given the other
+        predictors. Adds the flag ``imputed``.
+    rename : dict, default None
         Maps the catalog's names to the model's.
-    overwrite
+    overwrite : bool, default False
         Replace what daskdr wrote there before.
     **reading
         The options of `open_catalog`.
+
+    Returns
+    -------
+    Prediction
+
+    Examples
+    --------
+    >>> daskdr.predict("fit", "survey.fits", "pz.hdf5", density=(0, 3, 301))  # doctest: +SKIP
     """
-    check_table_output(output, overwrite=overwrite, inputs=[source, store_of(model)])
-    fitted = opened_model(model)
-    table = _table(fitted, quantiles, flag_outside, impute)
+    levels = np.unique(checked_levels(quantiles)) if np.size(quantiles) else np.empty(0)
+    grid = None if density is None else grid_points(density)
+    check_table_output(
+        output, overwrite=overwrite, inputs=[source, store_of(model)], has_density=grid is not None
+    )
+    table = _table(opened_models(model), Request(levels, grid, mode, flag_outside, impute))
     catalog = opened_catalog(source, rename, **reading)
-    catalogs = {"X": (features := model_features(fitted, catalog))}
+    catalogs = {each.role: model_features(each.model, catalog) for each in table.targets}
+    first = catalogs["X"]
     if keep:
-        kept = features.of(chosen_columns(catalog, keep).variables)
+        kept = first.of(chosen_columns(catalog, keep).variables)
         if Location.of(output).name.lower().endswith(".csv"):
-            kept = _as_spelt(kept, features)
-        catalogs = {"X": (features := kept.of(features.variables)), "keep": kept}
-    aligned = Aligned(catalogs, verbatim=["keep"])
-    columns = [*(catalogs["keep"].described() if keep else ()), *table.columns]
-    lengths = features.counted(aligned.bounds["X"])[1]
+            kept = _as_spelt(kept, list(catalogs.values()))
+        catalogs = {
+            role: replace(each, source=kept.source, schema=kept.schema)
+            for role, each in catalogs.items()
+        } | {KEPT: kept}
+    aligned = Aligned(catalogs, verbatim=[KEPT])
+    columns = [*(catalogs[KEPT].described() if keep else ()), *table.columns]
+    lengths = catalogs["X"].counted(aligned.bounds["X"])[1]
     blocks = aligned.blocks(aligned.readers).map(table)
     layout = catalog.source.layout
     if layout and (catalog.where or len(layout.dims) == 1):
         layout = None
-    n_missing = write_table(
-        output, columns, blocks, lengths, overwrite=overwrite, layout=layout, watched="index_1"
+    counts = write_computed(output, columns, blocks, lengths, overwrite=overwrite, layout=layout)
+    for target in table.targets:
+        own = Counter({name: n for (role, name), n in counts.items() if role == target.role})
+        subject = f"{target.model.inputs.targets[0].name}: " if target.suffix else ""
+        for count, text in _notes(target, own):
+            if count:
+                warn(f"{subject}{count:,} of {sum(lengths):,} rows {text}")
+    return Prediction(
+        str(Location.of(output)),
+        sum(lengths),
+        tuple(column.name for column in columns),
+        0 if impute else counts["X", UNPREDICTED],
+        counts["X", OUTSIDE],
     )
-    if n_missing:
-        warn(
-            f"{n_missing:,} of {sum(lengths):,} rows lack a predictor, so they have no prediction. "
-            f"To fill in the gaps, pass {option('impute', True)}."
+
+
+def _table(models: list[FittedModel], request: Request) -> PredictionTable:
+    wanted = {"quantiles": len(request.levels), "density": request.grid is not None}
+    for name in (name for name, given in (wanted | {"mode": request.mode}).items() if given):
+        if all(model.inputs.classes is not None for model in models):
+            raise InputError(f"This model predicts classes, so it has no {option(name)}.")
+    if request.impute and not all(map(_can_impute, models)):
+        raise InputError(
+            f"This model cannot impute: that takes an index model of up to "
+            f"{MAX_IMPUTED_COLUMNS:,} columns."
         )
-    names = tuple(column.name for column in columns)
-    return Prediction(str(Location.of(output)), sum(lengths), names, n_missing)
+    of_classes = replace(request, levels=np.empty(0), grid=None, mode=False)
+    return PredictionTable(
+        [
+            TargetColumns(
+                model,
+                request if model.inputs.classes is None else of_classes,
+                role=f"X{number or ''}",
+                suffix=f"_{model.inputs.targets[0].name}" if len(models) > 1 else "",
+                class_names=[] if (labels := model.inputs.classes) is None else class_names(labels),
+            )
+            for number, model in enumerate(models)
+        ]
+    )
 
 
-def _table(
-    model: FittedModel, quantiles: Sequence[float], outside: bool, impute: bool
-) -> PredictionTable:
-    unit, labels = model.inputs.targets[0].unit, {}
-    if (classes := model.inputs.classes) is None:
-        results = [Result(_floats(["prediction"], unit), model.mean)]
+def _can_impute(model: FittedModel) -> bool:
+    return model.directions is not None and model.directions.covariance is not None
+
+
+def _notes(target: TargetColumns, counts: Counter[str]) -> Iterator[tuple[int, str]]:
+    """A number of rows, and what is to be said of them."""
+    request = target.request
+    if request.impute:
+        yield counts[UNPREDICTED], "lack a predictor, which was filled in with a guess."
     else:
-        labels["prediction"] = classes
-        shares = _floats([f"probability_{name}" for name in class_names(classes)])
-        both = partial(with_likeliest, model.mean)
-        results = [Result([Column("prediction", classes.dtype), *shares], both)]
-    results.append(Result(_floats(model.index_names), model.indices))
-    if np.size(quantiles):
-        if classes is not None:
-            raise InputError(f"This model predicts classes, so it has no {option('quantiles')}.")
-        levels = np.unique(checked_levels(quantiles))
-        names = [f"quantile_{level!r}" for level in levels.tolist()]
-        results.append(Result(_floats(names, unit), partial(model.quantiles, levels=levels)))
-    if outside:
-        labels["outside"] = np.array([False, True])
-        results.append(Result([Column("outside", np.dtype(bool))], model.outside))
-    if impute and (model.directions is None or model.directions.covariance is None):
-        raise InputError(f"Only models of up to {MAX_IMPUTED_COLUMNS:,} columns can impute.")
-    return PredictionTable(results, labels, impute)
+        remedy = f" To fill in the gaps, pass {option('impute', True)}."
+        helps = _can_impute(target.model) and counts[UNPREDICTED] > counts[EMPTY]
+        yield counts[UNPREDICTED], f"lack a predictor, so they have no prediction.{remedy * helps}"
+    remedy = f" To mark them, pass {option('flag_outside', True)}." * (not request.flag_outside)
+    yield counts[OUTSIDE], f"lie outside the training rows, so they are extrapolated.{remedy}"
+    yield (
+        counts[OFF_GRID],
+        f"have most of their probability beyond the grid. Widen {option('density')}.",
+    )
 
 
-def _as_spelt(kept: Catalog, features: Catalog) -> Catalog:
+def _as_spelt(kept: Catalog, features: list[Catalog]) -> Catalog:
     """From text to text, cells that enter no sum are copied, so that 700.10 keeps its zero."""
     derived = [each for each in kept.variables if kept.schema.field_of(each) is None]
-    computed = features.of([*features.variables, *derived]).reader().stored
-    return kept.with_text(set(kept.reader().stored) - set(computed))
-
-
-def _floats(names: Sequence[str], unit: str | None = None) -> list[Column]:
-    return [Column(name, np.dtype(float), unit=unit) for name in names]
+    computed = kept.of([*(v for each in features for v in each.variables), *derived]).reader()
+    return kept.with_text(set(kept.reader().stored) - set(computed.stored))

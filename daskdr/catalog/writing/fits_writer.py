@@ -5,23 +5,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from daskdr.catalog.formats.arrow import to_numpy
 from daskdr.catalog.locations import Location
-from daskdr.catalog.source import Column, Table
-from daskdr.catalog.writing.job import (
-    Job,
-    NullUsage,
-    load_part,
-    null_usage,
-    null_value,
-    part,
-    save_part,
-    to_arrow,
-    with_room_for_nulls,
-)
+from daskdr.catalog.source import Column
+from daskdr.catalog.writing.fixed_width import save_parts, stored_values
+from daskdr.catalog.writing.job import Job, load_part, null_value, part
 from daskdr.catalog.writing.ownership import BLANK_SEAL
 from daskdr.catalog.writing.staging import created
 from daskdr.errors import OutputError
@@ -48,36 +36,14 @@ def write_fits(job: Job) -> None:
                 "with no blank at the end. Rename it, or write Parquet or zarr."
             )
     columns = [replace(c, dtype=np.dtype(_NEAREST_TYPES.get(_key(c), c.dtype))) for c in columns]
-    usages, widths = zip(*job.write_blocks(partial(_save, job.stage, columns)), strict=True)
     # Booleans with nulls become integers too, since astropy reads FITS's null logical as False.
-    widened, masked = with_room_for_nulls(columns, usages)
-    final = {column.name: column for column in widened}
-    for name in widths[0]:
-        final[name] = replace(final[name], dtype=np.dtype(f"S{max(w[name] for w in widths)}"))
-    columns = list(final.values())
+    columns, masked = save_parts(job, columns)
     header = _headers(columns, masked, int(sum(job.lengths)))
-    job.finish(partial(_join, job.stage, header, columns, job.blocks.count))
+    job.finish(partial(_join, job.stage, header, columns, len(job.lengths)))
 
 
 def _key(column: Column) -> str:
     return f"{column.dtype.kind}{column.dtype.itemsize}"
-
-
-def _save(
-    stage: Location, columns: list[Column], number: int, table: Table
-) -> tuple[NullUsage, dict[str, int]]:
-    rows = to_arrow(table, columns)
-    save_part(part(stage, number), rows)
-    widths = {
-        column.name: pc.max(pc.binary_length(_flat(rows, column))).as_py() or 1
-        for column in columns
-        if column.is_text
-    }
-    return null_usage(table, columns), widths
-
-
-def _flat(rows: Any, column: Column) -> Any:
-    return pc.list_flatten(rows[column.name]) if column.width else rows[column.name]
 
 
 def _record(columns: list[Column]) -> np.dtype[Any]:
@@ -125,15 +91,7 @@ def _join(stage: Location, header: bytes, columns: list[Column], count: int) -> 
 
 
 def _stored(rows: Any, column: Column, stage: Location) -> Any:
-    if column.is_text:
-        text = _flat(rows, column).fill_null("").cast(pa.binary()).to_numpy()
-        return text.astype(column.dtype).reshape((-1, column.width) if column.width else -1)
-    values = to_numpy(
-        rows[column.name], replace(column, dtype=column.dtype.newbyteorder("=")), stage
-    )
+    values = stored_values(rows, column, stage)
     if column.dtype.kind == "b":
         return np.where(values, ord("T"), ord("F"))
-    if column.dtype.kind == "f":
-        return values
-    values = np.ma.filled(values, null_value(column))
     return values ^ np.uint64(_TOP_BIT) if _key(column) == "u8" else values

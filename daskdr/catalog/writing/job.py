@@ -1,44 +1,59 @@
 """What the writers share: the table on its way to a stage, its parts and its nulls."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from daskdr.catalog.expression import is_missing
 from daskdr.catalog.locations import Location
 from daskdr.catalog.source import Column, Layout, Table
 from daskdr.catalog.writing.staging import created
 from daskdr.core.arrays import Array
 from daskdr.engine.blocks import Blocks
+from daskdr.engine.scheduling import block_bytes
 from daskdr.engine.verbs import collect
 from daskdr.errors import OutputError
 
 T = TypeVar("T")
 
 
+RowMaker: TypeAlias = Callable[[slice], tuple[Table, Counter[Any]]]
+"""Computes some of a block's rows, and counts what is notable among them."""
+
+
 @dataclass
 class Job:
-    """The blocks to write, which have `lengths` rows and may be the pixels of a `layout`."""
+    """The rows to write, which may be the pixels of a `layout`.
+
+    Each block is written in pieces. `cuts` are the row numbers within it at which they begin and
+    end.
+    """
 
     stage: Location
     columns: list[Column]
-    blocks: Blocks[Table]
-    lengths: Sequence[int]
+    blocks: Blocks[RowMaker]
+    cuts: list[list[int]]
     layout: Layout | None
-    watched: str | None
-    n_missing: int = 0
-    """How many rows lack a value in the column `watched`, once they are written."""
+    counts: Counter[Any] = field(default_factory=Counter)
+    """What the blocks counted, once they are written."""
+
+    @property
+    def lengths(self) -> list[int]:
+        """The number of rows of each piece."""
+        return [stop - start for cuts in self.cuts for start, stop in pairwise(cuts)]
 
     def write_blocks(self, write: Callable[[int, Table], T]) -> list[T]:
-        """Call `write` with each block's number and rows, in the task that reads them."""
-        tasks = self.blocks.numbered().map(partial(_write_and_count, write, self.watched))
+        """Call `write` with each piece's number and rows, in the task that reads its block."""
+        firsts = [0, *accumulate(len(cuts) - 1 for cuts in self.cuts)]
+        tasks = self.blocks.numbered().map(partial(_write_pieces, write, self.cuts, firsts))
         outcomes = collect(tasks, label=f"Writing {self.stage.name}")
-        self.n_missing = sum(count for _, count in outcomes)
-        return [result for result, _ in outcomes]
+        self.counts = sum((counts for _, counts in outcomes), Counter())
+        return [result for results, _ in outcomes for result in results]
 
     def finish(self, *steps: Callable[[], None]) -> None:
         """Run each step as a task, where the blocks' tasks ran."""
@@ -46,10 +61,32 @@ class Job:
         collect(tasks, label=f"Finishing {self.stage.name}")
 
 
-def _write_and_count(
-    write: Callable[[int, Table], T], watched: str | None, block: tuple[int, Table]
-) -> tuple[T, int]:
-    return write(*block), int(is_missing(block[1][watched]).sum()) if watched else 0
+def piece_cuts(columns: Sequence[Column], lengths: Sequence[int]) -> list[list[int]]:
+    """Where to cut the blocks whose rows of output would fill many blocks.
+
+    The cuts are multiples of a power of two in the whole table, as are a zarr store's chunks.
+    """
+    fitting = max(block_bytes() // sum(column.row_bytes for column in columns), 1)
+    step = 1 << (fitting.bit_length() - 1)
+    return [
+        [0, *(range(step - first % step, length, step) if length > 4 * fitting else ()), length]
+        for first, length in zip(accumulate(lengths, initial=0), lengths, strict=False)
+    ]
+
+
+def _write_pieces(
+    write: Callable[[int, Table], T],
+    cuts: list[list[int]],
+    firsts: list[int],
+    block: tuple[int, RowMaker],
+) -> tuple[list[T], Counter[Any]]:
+    number, make_rows = block
+    results, total = [], Counter[Any]()
+    for piece, (start, stop) in enumerate(pairwise(cuts[number]), firsts[number]):
+        table, counts = make_rows(slice(start, stop))
+        results.append(write(piece, table))
+        total += counts
+    return results, total
 
 
 def _run(steps: Sequence[Callable[[], None]], number: int) -> None:

@@ -16,7 +16,7 @@ from daskdr.engine.scheduling import block_bytes
 def write_parquet(job: Job) -> None:
     """Write row groups of about a block each."""
     job.write_blocks(partial(_save, job.stage, job.columns))
-    job.finish(partial(_join, job.stage, job.columns, job.blocks.count, block_bytes()))
+    job.finish(partial(_join, job.stage, job.columns, len(job.lengths), block_bytes()))
 
 
 def _save(stage: Location, columns: list[Column], number: int, table: Table) -> None:

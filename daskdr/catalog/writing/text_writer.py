@@ -31,11 +31,13 @@ _ECSV_OPENING = f"# %ECSV 1.0\n# ---\n# # {BLANK_SEAL}\n"
 
 
 def write_csv(job: Job) -> None:
-    """Write the rows. A vector column becomes a column per element."""
+    """Write the rows. A vector column becomes a column per element, named by its label if any."""
     names = [
-        f"{column.name}[{position}]" if column.width else column.name
+        name
         for column in job.columns
-        for position in range(column.width or 1)
+        for name in column.labels
+        or [f"{column.name}[{position}]" for position in range(column.width or 0)]
+        or [column.name]
     ]
     names = _disarmed(pa.array(names)).to_pylist()
     name, count = Counter(names).most_common(1)[0]
@@ -93,7 +95,7 @@ def _entry(column: Column) -> dict[str, str]:
 def _write_text(job: Job, header: str, cells: Callable[[Table], list[Any]]) -> None:
     """Write the header, then the Arrow columns that `cells` makes of each block."""
     job.write_blocks(partial(_save, job.stage, cells))
-    job.finish(partial(_join, job.stage, header, job.blocks.count))
+    job.finish(partial(_join, job.stage, header, len(job.lengths)))
 
 
 def _names_line(names: list[str]) -> str:
