@@ -89,6 +89,15 @@ def evaluate(
     density: Annotated[
         str | None, option("Scoring", "GRID", "The grid of the CDE loss, such as 0:3:301.")
     ] = None,
+    upper_limit: Annotated[
+        str | None, option("Scoring", "EXPR", "True where the real value is below the target.")
+    ] = None,
+    lower_limit: Annotated[
+        str | None, option("Scoring", "EXPR", "True where the real value is above the target.")
+    ] = None,
+    target_error: Annotated[
+        str | None, option("Scoring", "COL", "The standard error of each true value.")
+    ] = None,
     rename: options.Rename = None,
     *,
     reading: options.Reading,
@@ -106,6 +115,9 @@ def evaluate(
         median=median,
         outlier_threshold=outlier_threshold,
         coverage=coverage,
+        upper_limit=upper_limit,
+        lower_limit=lower_limit,
+        target_error=target_error,
         bins=parsing.bins(bins),
         density=parsing.grid("--density", density),
         rename=parsing.renaming(rename),

@@ -15,6 +15,16 @@ from daskdr.report.wording import (
 
 _LONGEST_FORMULA = 600
 _LEADING_TERMS = 3
+_IN_BINS = {
+    "accuracy": ("Accuracy", ".1%"),
+    "log_loss": ("Log-loss", "#.3g"),
+    "rmse": ("RMSE", "#.3g"),
+    "bias": ("Bias", "+#.2g"),
+    "nmad": ("NMAD", "#.3g"),
+    "outlier_share": ("Outliers", ".1%"),
+    "coverage": ("Coverage", ".1%"),
+    "limit_share": ("Limits", ".0%"),
+}
 
 
 def fit(summary: Mapping[str, Any], output: str) -> str:
@@ -77,7 +87,7 @@ def written(output: str, n_rows: int, columns: Sequence[str]) -> str:
 
 
 def evaluation(scores: Mapping[str, Any]) -> str:
-    """A line for each figure of merit."""
+    """For each target, a line for each figure of merit, and a table for each set of bins."""
     names = {"rmse": "RMSE"}
     if "accuracy" in scores:
         names = {"accuracy": "Accuracy", "log_loss": "Log-loss", "rmse": "RMSE of probability"}
@@ -86,4 +96,27 @@ def evaluation(scores: Mapping[str, Any]) -> str:
     heading = (
         f"{scores['target']} in {counted(scores['rows_used'], 'row')} of {scores['catalog']}{how}:"
     )
-    return "\n".join([heading, *aligned_lines([*means, *detail_lines(scores)], "  ")])
+    lines = [heading, *aligned_lines([*means, *detail_lines(scores)], "  ")]
+    sampled = scores["rows_sampled"] < scores["rows_used"]
+    for name, bins in scores["bins"].items():
+        rows = [[_bin_name(each), f"{each['rows']:,}", *_bin_cells(each).values()] for each in bins]
+        headings = [name, "Sampled rows" if sampled else "Rows", *_bin_cells(bins[0])]
+        lines += ["", *aligned_lines([headings, *rows], "  ", range(1, len(headings)))]
+    return "\n\n".join(["\n".join(lines), *map(evaluation, scores.get("other_targets", ()))])
+
+
+def _bin_name(scores: Mapping[str, Any]) -> str:
+    low, high = scores["low"], scores["high"]
+    if low is None and high is None:
+        return "missing" if scores["missing"] else "all"
+    if low is None or high is None:
+        return f"below {high:.12g}" if low is None else f"{low:.12g} and above"
+    return f"{low:.12g} to {high:.12g}"
+
+
+def _bin_cells(scores: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        heading: format(scores[name], style)
+        for name, (heading, style) in _IN_BINS.items()
+        if name in scores
+    }

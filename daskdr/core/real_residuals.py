@@ -24,7 +24,7 @@ _PRIOR_ROWS = 0.1
 
 @dataclass(frozen=True)
 class ResidualFit:
-    """Residuals (prediction less truth), in units of `scale`, are ``(a + b u + noise) / precision``.
+    """Prediction less truth, in units of `scale`, is ``(a + b u + noise) / precision``.
 
     u is the standardised prediction. The likelihood is concave in these `parameters`:
     (a, b, precision). `limit` is that of the target, so a real residual lies on its other side.
@@ -68,7 +68,9 @@ class ResidualFit:
             [*(2 * (share * mean) @ line), -2 * (share @ mean**2 + precision**-2)],
             [*(share @ line), -share @ mean],
         ]
-        return replace(fit, sensitivity=np.linalg.solve(information, np.transpose(slopes)).T / precision)
+        return replace(
+            fit, sensitivity=np.linalg.solve(information, np.transpose(slopes)).T / precision
+        )
 
     def losses(self, prediction: Array, residual: Array, limit: Array) -> list[Array]:
         """For each row, what stands for its squared residual and its residual in a mean.
@@ -99,8 +101,17 @@ class ResidualFit:
         return np.asarray(-design[:, :2] @ self.parameters[:2] / self.parameters[2])
 
 
+def real_residuals(
+    prediction: Array, residual: Array, limit: Array | None, weight: Array | None
+) -> Array:
+    """The residuals, with a draw for each limit, for statistics that need one for every row."""
+    if limit is None or not limit.any():
+        return residual
+    return ResidualFit.of(prediction, residual, limit, weight).drawn(prediction, residual, limit)
+
+
 def _gradients(design: Array, limit: Array, parameters: Array) -> tuple[Array, Array]:
-    """Each row's gradient of the log likelihood, and the share of a measurement that it is worth."""
+    """Each row's gradient of the log likelihood, and its worth beside a measurement."""
     noise = design @ parameters
     mean, variance = CensoredLoss(-limit).real_residuals(noise, np.zeros(len(noise)), 1.0)
     gradients = -mean[:, None] * design

@@ -158,11 +158,11 @@ class Estimator(BaseEstimator):
         )
         return catalog.labelled(array, variable, columns) if labelled else array
 
-    def _scored_rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
-        """The complete rows of new, labelled data, with the used features as x."""
+    def _scored_rows(self, X: Any, y: Any, sample_weight: Any, **limits: Any) -> Rows:
+        """The usable rows of new, labelled data, with the used features as x."""
         features = self._match(X)
         y = match_target(y, self._inputs)
-        return open_rows(features, y, sample_weight, categorical=self._categorical)
+        return open_rows(features, y, sample_weight, categorical=self._categorical, **limits)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

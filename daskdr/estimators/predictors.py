@@ -17,10 +17,10 @@ from daskdr.core.arrays import Array
 from daskdr.errors import InputError, option
 from daskdr.estimators.base import Estimator
 from daskdr.estimators.options import number, whole_number
+from daskdr.passes.assessment import accuracy, r_squared
 from daskdr.passes.mapping import match_target, most_probable
 from daskdr.passes.model import FittedModel
 from daskdr.passes.opening import require_numbers
-from daskdr.passes.scores import accuracy, r_squared
 
 _MOST_GRID_POINTS = 10_000
 
@@ -200,8 +200,16 @@ class Regressor(RegressorMixin, Predictor):
         """
         return self._in_target_units(X, self._model.mode, "mode")
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² over the rows that lack no value, from one read.
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        upper_limit: Any = None,
+        lower_limit: Any = None,
+    ) -> float:
+        """R² over the rows that have a prediction and a target, from one read.
 
         Parameters
         ----------
@@ -211,14 +219,18 @@ class Regressor(RegressorMixin, Predictor):
             The true values.
         sample_weight : Catalog or array-like, optional
             A weight for each row.
+        upper_limit, lower_limit : column of booleans, optional
+            Where true, the real value lies below or above y. R² is then that of the real values,
+            as estimated from up to 200,000 rows.
 
         Returns
         -------
         float
             1 for perfect predictions, and 0 for ones as good as the mean.
         """
-        rows = self._scored_rows(X, y, sample_weight)
-        return r_squared(rows, self._model.mean)
+        limits = {"upper_limit": upper_limit, "lower_limit": lower_limit}
+        rows = self._scored_rows(X, y, sample_weight, **limits)
+        return r_squared(rows, self._model.mean_or_nan)
 
 
 class Classifier(ClassifierMixin, Predictor):
@@ -264,7 +276,7 @@ class Classifier(ClassifierMixin, Predictor):
         return self._apply(X, function, "prediction", dtype=self.classes_.dtype, fill=fill)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy over the rows that lack no value.
+        """The accuracy over the rows that have a prediction and a class.
 
         Parameters
         ----------
@@ -281,7 +293,7 @@ class Classifier(ClassifierMixin, Predictor):
             The share of rows whose most probable class is the true one.
         """
         rows = self._scored_rows(X, y, sample_weight)
-        return accuracy(rows, self._model.mean, self.classes_)
+        return accuracy(rows, self._model.mean_or_nan, self.classes_)
 
 
 def checked_levels(quantiles: Any) -> Array:

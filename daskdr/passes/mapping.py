@@ -15,7 +15,7 @@ from daskdr.catalog.reader import Values
 from daskdr.catalog.schema import Variable
 from daskdr.catalog.units import UnitConversion, in_fitted_units, in_stored_units
 from daskdr.core.arrays import Array
-from daskdr.errors import InputError
+from daskdr.errors import InputError, option
 from daskdr.passes.opening import as_features, require_numbers
 from daskdr.passes.rows import Inputs
 
@@ -34,11 +34,8 @@ class RowFunction:
         holed = values.incomplete()[0]
         if holed is None:
             return self.function(values.matrix(), *beside)
-        if self.takes_gaps and (gaps := values.gaps()) is not None:
-            x = values.matrix()
-            return self.function(
-                x if values.reader.tags_gaps else np.where(gaps, np.nan, x), *beside
-            )
+        if self.takes_gaps:
+            return self.function(with_gaps(values), *beside)
         complete = np.flatnonzero(~holed)
         found = self.function(values.matrix(complete), *(each[complete] for each in beside))
         dtype = np.result_type(found.dtype, np.asarray(self.fill).dtype)
@@ -48,8 +45,13 @@ class RowFunction:
 
     def with_target(self, roles: dict[str, Values]) -> Array:
         """The function of a block's features and its target, in which a gap is NaN."""
-        y, gaps = roles["y"].matrix().astype(float), roles["y"].gaps()
-        return self(roles["X"], y if gaps is None else np.where(gaps, np.nan, y))
+        return self(roles["X"], with_gaps(roles["y"]).astype(float))
+
+
+def with_gaps(values: Values) -> Array:
+    """A block's matrix, with a NaN in each gap."""
+    gaps = None if values.reader.tags_gaps else values.gaps()
+    return values.matrix() if gaps is None else np.where(gaps, np.nan, values.matrix())
 
 
 def match_features(
@@ -90,6 +92,24 @@ def match_target(y: Any, inputs: Inputs) -> Any:
     if not (isinstance(y, Catalog) and len(y.variables) == 1):
         return y
     return _as_fitted(y, inputs.targets[:1], inputs.target_codes, inputs.units or {})
+
+
+def match_target_error(errors: Catalog, inputs: Inputs) -> Catalog:
+    """A column of the target's errors, in the target's fitted unit if a factor converts them."""
+    (variable,), wanted = errors.variables, inputs.targets[0].unit
+    if not (variable.unit and wanted and (field := errors.schema.field_of(variable))):
+        return errors
+    try:
+        conversion = Conversion.between(variable.unit, wanted)
+    except ValueError:
+        raise InputError(
+            f"The errors {field!r} are in {variable.unit}, but the target is in {wanted}. "
+            f"Convert them with {option('derive')}."
+        ) from None
+    # A change of logarithmic unit shifts the values, and leaves their errors as they are.
+    if conversion.given_dex or conversion.wanted_dex or conversion.scale == 1:
+        return errors
+    return errors.of([replace(variable, formula=conversion.applied(field), element=None)])
 
 
 def _as_fitted(

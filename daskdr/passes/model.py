@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskdr.core.arrays import Array, spread_rows
+from daskdr.core.gaps import gap_kinds
 from daskdr.core.link import Distribution, Link, cell_densities
 from daskdr.core.projection import Directions, Treatment, index_names, indices_of
 from daskdr.passes.rows import Inputs
@@ -82,7 +83,23 @@ class FittedModel:
 
     def predictable(self, x: Array) -> Array:
         """(n,): whether the model predicts each row without a guess. NaN in `x` is a gap."""
-        return np.asarray(~np.isnan(x).any(axis=1))
+        able: Array = ~np.isnan(x).any(axis=1)
+        if self.inputs.fits_gaps and not able.all():
+            holed = x[~able]
+            # A model that keeps one of several columns has learnt what a gap in it means.
+            is_lone = len(self.used) == 1 < len(self.inputs.features)
+            has_any = is_lone | ~np.isnan(holed).all(axis=1)
+            able[~able] = has_any & ~self.unseen_gaps(holed).any(axis=1)
+        return able
+
+    def unseen_gaps(self, x: Array) -> Array:
+        """(n, used): whether each cell is a gap of a kind that its column never had in training."""
+        kinds = gap_kinds(x)
+        unseen: Array = kinds > 0
+        for j, name in enumerate(self.used_names):
+            for kind in self.inputs.gap_counts.get(name, ()):
+                unseen[:, j] &= kinds[:, j] != kind
+        return unseen
 
     def where_predictable(self, function: Callable[[Array], Array], x: Array) -> Array:
         """`function` of the `predictable` rows, and NaN for the others."""

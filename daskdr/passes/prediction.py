@@ -10,19 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from daskdr.catalog.reader import Values
+from daskdr.catalog.levels import UNSEEN
 from daskdr.catalog.source import Column, Table
 from daskdr.core.arrays import Array, spread_rows
 from daskdr.core.link import cell_densities, cell_edges, row_batches
 from daskdr.passes.blocks import Roles
+from daskdr.passes.mapping import with_gaps
 from daskdr.passes.model import FittedModel
 
 KEPT = "keep"
 """The role of the columns that are copied."""
 
-UNPREDICTED, EMPTY, OUTSIDE, OFF_GRID = "unpredicted", "empty", "outside", "off grid"
-"""What is counted: rows with no prediction, those of them with no predictor at all, rows far from
-the training rows, and rows with most of their probability beyond the grid."""
+# The rows that are counted.
+UNPREDICTED = "without a prediction"
+GUESSED = "predicted only by imputing"
+NEW_GAP = "with a kind of gap that training lacks"
+NEW_LEVEL = "with a level that training lacks"
+OUTSIDE = "far from the training rows"
+OFF_GRID = "with most of their probability beyond the grid"
 
 
 @dataclass(frozen=True)
@@ -68,14 +73,17 @@ class TargetColumns:
             *(Column(name + self.suffix, np.dtype(bool)) for name in flags),
         ]
 
-    def values(self, x: Array) -> tuple[list[Array], Counter[str]]:
+    def values(self, x: Array) -> tuple[list[Array], Counter[Any]]:
         """The values of the `columns` for rows that may have gaps, and what is notable in them."""
         model, request, classes = self.model, self.request, self.model.inputs.classes
-        predictable = model.predictable(x)
-        counts = Counter({UNPREDICTED: len(x) - int(predictable.sum())})
-        counts[EMPTY] = int(np.isnan(x[~predictable]).all(axis=1).sum())
-        imputed = ~predictable
-        taken = np.ones(len(x), bool) if request.impute else predictable
+        taken = model.predictable(x)
+        guessed = ~taken
+        if model.inputs.fits_gaps:
+            guessed[guessed] = ~np.isnan(x[guessed]).all(axis=1)
+        imputed = guessed & request.impute
+        taken = taken | imputed
+        counts = Counter[Any]({UNPREDICTED: int((~taken).sum()), GUESSED: int(guessed.sum())})
+        counts += self._novelties(x, guessed, taken)
 
         indices = model.indices(x if taken.all() else x[taken])
         mean, outside = model.link.mean(indices), model.link.outside(indices)
@@ -93,6 +101,18 @@ class TargetColumns:
             flags = outside | imputed[taken]
             values.append(_labelled(flags.astype(int), np.array([False, True]), taken))
         return values + [imputed] * request.impute, counts
+
+    def _novelties(self, x: Array, guessed: Array, taken: Array) -> Counter[Any]:
+        """The rows with an unseen level; and by column, those with an unseen level or gap."""
+        names, levels = self.model.used_names, self.model.inputs.levels
+        gaps = self.model.unseen_gaps(x[guessed]).sum(axis=0).tolist()
+        counts = Counter[Any]({(NEW_GAP, name): n for name, n in zip(names, gaps, strict=True)})
+        unseen = {
+            name: taken & (x[:, j] == UNSEEN) for j, name in enumerate(names) if name in levels
+        }
+        counts.update({(NEW_LEVEL, name): int(rows.sum()) for name, rows in unseen.items()})
+        counts[NEW_LEVEL] = int(np.any(list(unseen.values()), axis=0).sum())
+        return counts
 
     def _from_distribution(self, indices: Array) -> tuple[Array, Array]:
         """The quantiles followed by the mode, and the densities."""
@@ -147,7 +167,7 @@ class PredictionTable:
 
     def __call__(self, roles: Roles) -> Callable[[slice], tuple[Table, Counter[Any]]]:
         kept = roles[KEPT].columns() if KEPT in roles else {}
-        return partial(self._rows, kept, [_with_gaps(roles[each.role]) for each in self.targets])
+        return partial(self._rows, kept, [with_gaps(roles[each.role]) for each in self.targets])
 
     def _rows(self, kept: Table, features: list[Array], rows: slice) -> tuple[Table, Counter[Any]]:
         values, total = [], Counter[Any]()
@@ -158,11 +178,6 @@ class PredictionTable:
         values = values[:1] * (len(self.targets) > 1) + values
         computed = {column.name: each for column, each in zip(self.columns, values, strict=True)}
         return {name: each[rows] for name, each in kept.items()} | computed, total
-
-
-def _with_gaps(features: Values) -> Array:
-    gaps = features.gaps()
-    return features.matrix() if gaps is None else np.where(gaps, np.nan, features.matrix())
 
 
 def _labelled(numbers: Array, labels: Array, present: Array) -> Array:

@@ -68,6 +68,10 @@ class Inputs:
     """Whether rows that lack a feature were used, and so whether new ones arrive tagged."""
     gap_counts: dict[str, dict[int, int]] = field(default_factory=dict)
     """For each feature, how many training rows have each kind of gap."""
+    upper_limit: Variable | None = None
+    lower_limit: Variable | None = None
+    y_error: Variable | None = None
+    """These three are the columns that qualified the target, if they came from its catalog."""
 
     @property
     def names(self) -> list[str]:
@@ -206,6 +210,12 @@ class Rows:
         """What a model fitted on these rows keeps about them."""
         selection, counts, source = self.selection, self.counts, self.catalog.source
         gaps = selection.gap_counts if self.fits_gaps else {}
+        catalogs = self.aligned.catalogs
+        qualifiers: dict[str, Any] = {
+            role: self.variables(role)[0]
+            for role in (*LIMIT_ROLES, "y_error")
+            if role in catalogs and catalogs[role].source is catalogs["y"].source
+        }
         return Inputs(
             features=self.features,
             targets=self.targets,
@@ -220,6 +230,7 @@ class Rows:
             levels=self.levels,
             fits_gaps=self.fits_gaps,
             gap_counts={name: gaps[name] for name in self.names if name in gaps},
+            **qualifiers,
             units={
                 name: unit
                 for role, catalog in self.aligned.catalogs.items()

@@ -74,6 +74,10 @@ def _accuracy(model: IndexPredictor, scored: Observed, rows: str) -> Iterator[Pa
     if scored.classes is None:
         yield Panel(of_rows(plot.predicted_against_true), "Predicted against true", f"{rows}.")
         yield Panel(of_rows(plot.residuals), "Residuals", f"{rows}, with running quantiles.")
+        caption = f"{rows}, in equally filled bins. Bars are standard errors."
+        yield Panel(of_rows(plot.scores_in_bins), "Scores in bins", caption)
+        caption = f"{rows}. Honest densities give a flat histogram, within the band."
+        yield Panel(of_rows(plot.pit), "PIT histogram", caption)
         caption = f"{rows}. Honest prediction intervals lie on the diagonal."
         yield Panel(of_rows(plot.coverage), "Interval coverage", caption)
     else:

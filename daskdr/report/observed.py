@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
@@ -13,18 +13,22 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskdr.catalog.catalog import open_catalog
 from daskdr.core.arrays import Array
+from daskdr.core.distribution_scores import NOISE_NODES, drawn_pit, recorded_cdf
+from daskdr.core.link import Distribution, row_batches
+from daskdr.core.real_residuals import real_residuals
 from daskdr.core.sample import Sample
 from daskdr.engine.progress import listening
 from daskdr.errors import DaskdrWarning, InputError, ignoring_warnings
 from daskdr.estimators.base import Estimator
 from daskdr.estimators.index_model import IndexPredictor
+from daskdr.passes.assessment import class_columns, require_predictions, residuals
 from daskdr.passes.mapping import match_features, match_target
 from daskdr.passes.model import FittedModel
 from daskdr.passes.opening import open_rows
 from daskdr.passes.overview import sample_size
 from daskdr.passes.sample import sample_rows
 
-_CALIBRATION_BINS = 10
+_OF_ROWS = ("x", "all_x", "y", "weight", "limit", "y_error")
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,12 +42,17 @@ class Observed:
     """Every feature of the fit, if all were read."""
     y: Array
     weight: Array | None
+    limit: Array | None = None
+    """-1 where the real value is below y, +1 above, and 0 where it was measured."""
+    y_error: Array | None = None
     full_reducer: Estimator | None = None
     """The pipeline's reducer of all the features, if it takes them as they are."""
 
     @staticmethod
-    def of(model: IndexPredictor, X: Any, y: Any, *, all_features: bool = False) -> Observed:
-        """A sample of X and y, from one read."""
+    def of(
+        model: IndexPredictor, X: Any, y: Any, *, all_features: bool = False, **beside: Any
+    ) -> Observed:
+        """A sample of X and y, from one read. `beside` are options of `open_rows`."""
         if isinstance(X, Observed):
             return X
         fitted = index_model_of(model).model_
@@ -51,22 +60,31 @@ class Observed:
             raise InputError("This figure needs rows: pass both X and y.")
         inputs = fitted.inputs
         wanted = np.arange(len(inputs.names)) if all_features else fitted.used
-        features = match_features(X, inputs, wanted)
-        rows = open_rows(features, match_target(y, inputs), categorical=inputs.classes is not None)
+        features, truth = match_features(X, inputs, wanted), match_target(y, inputs)
+        rows = open_rows(features, truth, categorical=inputs.classes is not None, **beside)
         sample = sample_rows(rows, sample_size(rows.n_features))
         return Observed.of_sample(fitted, sample, rows.classes).with_reducer_of(model)
 
     @staticmethod
     def of_sample(model: FittedModel, sample: Sample, classes: Array | None) -> Observed:
-        """From a sample of the used features or of all, whose targets number these `classes`."""
+        """From a sample of the used features or of all, whose targets number these `classes`.
+
+        Rows that the model cannot predict are left out.
+        """
         sample = sample.ordered()
         assert sample.y is not None
         x, y = sample.x.astype(float), sample.y
         if classes is not None and model.inputs.classes is not None:
             y = class_columns(classes, model.inputs.classes)[y.astype(int)]
-        if x.shape[1] < len(model.inputs.features):
-            return Observed(model, x, None, y, sample.weight)
-        return Observed(model, x[:, model.used], x, y, sample.weight)
+        x, all_x = (x, None) if x.shape[1] < len(model.inputs.features) else (x[:, model.used], x)
+        able = model.predictable(x)
+        require_predictions(able.sum())
+        return Observed(model, x, all_x, y, sample.weight, sample.limit, sample.y_error).take(able)
+
+    def take(self, rows: Array | slice) -> Observed:
+        """Some of the rows."""
+        own = {name: getattr(self, name) for name in _OF_ROWS}
+        return replace(self, **{name: v[rows] for name, v in own.items() if v is not None})
 
     @property
     def classes(self) -> Array | None:
@@ -106,17 +124,75 @@ class Observed:
         """The conditional mean, or the probability of each class."""
         return self.model.link.mean(self.indices)
 
-    def intervals(self, coverages: Sequence[float] | Array) -> tuple[Array, Array]:
-        """The lower and upper ends of central intervals: a column for each coverage."""
-        tails = (1 - np.asarray(coverages)) / 2
-        levels, places = np.unique(np.concatenate([tails, 1 - tails]), return_inverse=True)
-        ends = self.model.link.distribution(self.indices).quantiles(levels)[:, places]
-        return ends[:, : len(tails)], ends[:, len(tails) :]
+    def residuals(self, prediction: Array | None = None, *, relative: bool = False) -> Array:
+        """That prediction, or the mean, less the real value, which is drawn where y is a limit."""
+        prediction = self.prediction if prediction is None else prediction
+        recorded = residuals(self.y, prediction, relative=relative)
+        return real_residuals(prediction, recorded, self.limit, self.weight)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether every y is the real value, with neither a limit nor an error."""
+        return not any(each is not None and each.any() for each in (self.limit, self.y_error))
+
+    def of_distributions(
+        self, score: Callable[[Distribution, Observed], Array], width: int
+    ) -> Array:
+        """A `score` that takes `width` values of each row's distribution, in batches of rows."""
+        link, batches = self.model.link, row_batches(len(self.y), width)
+        return np.concatenate(
+            [score(link.distribution(self.indices[rows]), self.take(rows)) for rows in batches]
+        )
+
+    @cached_property
+    def pit(self) -> Array:
+        """Each row's probability integral transform."""
+        below = self.of_distributions(
+            lambda each, rows: recorded_cdf(each, rows.y, rows.y_error), len(NOISE_NODES)
+        )
+        return drawn_pit(below, self.limit)
 
     def covered(self, coverages: Sequence[float] | Array) -> Array:
-        """Whether each of those intervals holds the true value."""
-        lower, upper = self.intervals(coverages)
+        """Whether the central interval holds the true value: a column for each coverage."""
+        tails = (1 - np.asarray(coverages)) / 2
+        if not self.is_exact:
+            return np.asarray((tails <= self.pit[:, None]) & (self.pit[:, None] <= 1 - tails))
+        levels, places = np.unique(np.concatenate([tails, 1 - tails]), return_inverse=True)
+        ends = self.model.link.distribution(self.indices).quantiles(levels)[:, places]
+        lower, upper = np.split(ends, 2, axis=1)
         return np.asarray((lower <= self.y[:, None]) & (self.y[:, None] <= upper))
+
+
+def sample(
+    model: IndexPredictor,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    upper_limit: Any = None,
+    lower_limit: Any = None,
+    y_error: Any = None,
+) -> Observed:
+    """Rows to pass to any figure in place of X and y, from one read.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted index model.
+    X, y, sample_weight : as in `fit`
+        The rows, their true values and, if not None, their weights.
+    upper_limit, lower_limit : column of booleans, optional
+        Where true, the real value lies below or above y. Figures draw these rows as arrows.
+    y_error : column of floats, optional
+        The standard errors of y, which the coverage and the PIT allow for.
+
+    Returns
+    -------
+    Observed
+        Up to 10,000 of the rows that the model predicts.
+    """
+    beside = {"upper_limit": upper_limit, "lower_limit": lower_limit, "y_error": y_error}
+    return Observed.of(model, X, y, sample_weight=sample_weight, **beside)
 
 
 def pipeline_of(model: Estimator) -> Estimator:
@@ -147,24 +223,3 @@ def column_spreads(model: FittedModel) -> Array:
     """The standard deviation of each used column as the formula sees it; NaN if it was not kept."""
     assert model.directions is not None
     return model.directions.spreads
-
-
-def class_columns(labels: Array, known: Array) -> Array:
-    """The position of each label among the `known` ones, or -1."""
-    positions = {label: k for k, label in enumerate(known.tolist())}
-    return np.array([positions.get(label, -1) for label in labels.tolist()], int)
-
-
-def calibration_bins(observed: Observed) -> tuple[Array, Array, Array]:
-    """By bins of probability: its mean, how often the class was the true one, and the weight.
-
-    Of two classes the second is judged; of more, each row's likeliest.
-    """
-    shares = observed.prediction
-    judged = np.ones(len(shares), int) if shares.shape[1] == 2 else shares.argmax(axis=1)
-    stated = shares[np.arange(len(shares)), judged]
-    weight = np.ones(len(stated)) if observed.weight is None else observed.weight
-    bins = np.minimum(stated * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
-    total, said, right = (np.bincount(bins, weight * v) for v in (1, stated, judged == observed.y))
-    filled = total > 0
-    return said[filled] / total[filled], right[filled] / total[filled], total[filled]

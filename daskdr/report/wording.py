@@ -97,17 +97,30 @@ def scored_rows(summary: Mapping[str, Any]) -> str:
 
 def detail_lines(scores: Mapping[str, Any]) -> list[tuple[str, str]]:
     """The further figures of merit of one model, each with its name."""
+    gaps = scores["with_gaps"]
+    in_gaps = gaps and f"in {counted(gaps['rows'], 'row')} with gaps"
     if "accuracy" in scores:
-        return [("Calibration error", f"{scores['calibration_error']:.3f}")]
-    return [
+        apart = [(f"Accuracy {in_gaps}", f"{gaps['accuracy']:.1%}")] if gaps else []
+        return [("Calibration error", f"{scores['calibration_error']:.3f}"), *apart]
+    coverage = f"Coverage of {100 * scores['nominal_coverage']:g}% intervals"
+    lines = [
         ("Bias", with_error(scores["bias"], scores["bias_se"])),
         ("Robust scatter (NMAD)", f"{scores['nmad']:.3g}"),
         (f"Errors beyond ±{scores['outlier_threshold']:.3g}", f"{scores['outlier_share']:.1%}"),
-        (
-            f"Coverage of {100 * scores['nominal_coverage']:g}% intervals",
-            f"{scores['coverage']:.1%}",
-        ),
+        (coverage, f"{scores['coverage']:.1%}"),
+        ("CDE loss", with_error(scores["cde_loss"], None))
+        if scores["cde_loss"] is not None
+        else ("Negative log likelihood", with_error(scores["likelihood_loss"], None)),
+        ("PIT's distance from uniform (KS)", f"{scores['pit_ks']:.3f}"),
+        ("PIT within 0.0001 of an end", f"{scores['pit_extreme_share']:.2%}"),
     ]
+    if scores.get("limit_share"):
+        lines.append(("Targets that are limits", f"{scores['limit_share']:.1%}"))
+        lines.append(("Limits that the prediction breaks", f"{scores['limits_broken']:.1%}"))
+    if gaps:
+        lines.append((f"RMSE {in_gaps}", with_error(gaps["rmse"], gaps["rmse_se"])))
+        lines.append(("Coverage in those rows", f"{gaps['coverage']:.1%}"))
+    return lines
 
 
 def method_sentence(summary: Mapping[str, Any]) -> str:

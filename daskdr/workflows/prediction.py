@@ -14,12 +14,14 @@ from daskdr.catalog.catalog import Catalog
 from daskdr.catalog.locations import Location, PathLike
 from daskdr.catalog.writing import check_table_output, write_computed
 from daskdr.core.projection import MAX_IMPUTED_COLUMNS
-from daskdr.errors import InputError, option, warn
+from daskdr.errors import InputError, listed, option, warn
 from daskdr.estimators.predictors import checked_levels, grid_points
 from daskdr.passes.model import FittedModel
 from daskdr.passes.prediction import (
-    EMPTY,
+    GUESSED,
     KEPT,
+    NEW_GAP,
+    NEW_LEVEL,
     OFF_GRID,
     OUTSIDE,
     UNPREDICTED,
@@ -97,7 +99,7 @@ def predict(
         Columns to copy as they are stored, such as identifiers.
     quantiles : list of float, default ()
         Levels of conditional quantiles to add, as ``quantile_0.05`` and so on.
-    density : tuple (start, stop, count), or list or array of points, default None
+    density : tuple (start, stop, count), or list or array of points, optional
         Add the vector column ``density``: the conditional density, averaged around each point.
     mode : bool, default False
         Add the column ``mode``: the likeliest value.
@@ -106,7 +108,7 @@ def predict(
     impute : bool, default False
         Where a gap would leave a row without a prediction, fill it with its mean given the other
         predictors. Adds the flag ``imputed``.
-    rename : dict, default None
+    rename : dict, optional
         Maps the catalog's names to the model's.
     overwrite : bool, default False
         Replace what daskdr wrote there before.
@@ -116,10 +118,16 @@ def predict(
     Returns
     -------
     Prediction
+        What was written.
 
     Examples
     --------
-    >>> daskdr.predict("fit", "survey.fits", "pz.hdf5", density=(0, 3, 301))  # doctest: +SKIP
+    >>> import daskdr, numpy as np
+    >>> x, noise = np.random.default_rng(0).normal(size=(2, 500))
+    >>> table = daskdr.open_catalog({"x": x, "y": x + 0.1 * noise})
+    >>> model = daskdr.IndexRegression().fit(table["x"], table["y"])
+    >>> daskdr.predict(model, table, "densities.hdf5", density=(-5, 5, 101)).columns
+    ('prediction', 'index_1', 'density')
     """
     levels = np.unique(checked_levels(quantiles)) if np.size(quantiles) else np.empty(0)
     grid = None if density is None else grid_points(density)
@@ -147,7 +155,7 @@ def predict(
         layout = None
     counts = write_computed(output, columns, blocks, lengths, overwrite=overwrite, layout=layout)
     for target in table.targets:
-        own = Counter({name: n for (role, name), n in counts.items() if role == target.role})
+        own = Counter({what: n for (role, what), n in counts.items() if role == target.role})
         subject = f"{target.model.inputs.targets[0].name}: " if target.suffix else ""
         for count, text in _notes(target, own):
             if count:
@@ -156,7 +164,7 @@ def predict(
         str(Location.of(output)),
         sum(lengths),
         tuple(column.name for column in columns),
-        0 if impute else counts["X", UNPREDICTED],
+        counts["X", UNPREDICTED],
         counts["X", OUTSIDE],
     )
 
@@ -190,15 +198,27 @@ def _can_impute(model: FittedModel) -> bool:
     return model.directions is not None and model.directions.covariance is not None
 
 
-def _notes(target: TargetColumns, counts: Counter[str]) -> Iterator[tuple[int, str]]:
+def _notes(target: TargetColumns, counts: Counter[Any]) -> Iterator[tuple[int, str]]:
     """A number of rows, and what is to be said of them."""
-    request = target.request
-    if request.impute:
-        yield counts[UNPREDICTED], "lack a predictor, which was filled in with a guess."
-    else:
-        remedy = f" To fill in the gaps, pass {option('impute', True)}."
-        helps = _can_impute(target.model) and counts[UNPREDICTED] > counts[EMPTY]
-        yield counts[UNPREDICTED], f"lack a predictor, so they have no prediction.{remedy * helps}"
+    model, request = target.model, target.request
+
+    def columns(what: str) -> str:
+        return listed([name for name in model.used_names if counts[what, name]])
+
+    lack = f"have a kind of gap that training lacks, in {columns(NEW_GAP)}"
+    if not model.inputs.fits_gaps:
+        lack = "lack a predictor"
+    remedy = f" To fill in the gaps, pass {option('impute', True)}." * _can_impute(model)
+    outcome = "they are imputed." if request.impute else f"they have no prediction.{remedy}"
+    yield counts[GUESSED], f"{lack}, so {outcome}"
+    yield (
+        counts[UNPREDICTED] - (0 if request.impute else counts[GUESSED]),
+        "have none of the model's predictors, so they have no prediction.",
+    )
+    yield (
+        counts[NEW_LEVEL],
+        f"have a level that training lacks, in {columns(NEW_LEVEL)}. It counts as the average.",
+    )
     remedy = f" To mark them, pass {option('flag_outside', True)}." * (not request.flag_outside)
     yield counts[OUTSIDE], f"lie outside the training rows, so they are extrapolated.{remedy}"
     yield (

@@ -18,7 +18,7 @@ def new_axes():
     return Figure().add_subplot()
 
 
-@pytest.mark.parametrize("name", sorted({*plot.__all__} - {"calibration"}))
+@pytest.mark.parametrize("name", sorted({*plot.__all__} - {"sample", "calibration"}))
 def test_each_figure_draws_on_the_axes_it_is_given(analyses, name):
     figure, ax, table = getattr(daskdr.plot, name), new_axes(), galaxies(200, seed=5)
     data = (table, table.rate) if "X" in inspect.signature(figure).parameters else ()

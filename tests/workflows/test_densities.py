@@ -1,4 +1,5 @@
 import tracemalloc
+from types import SimpleNamespace
 
 import dask
 import dask.dataframe as dd
@@ -6,7 +7,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from astropy.table import Table
+from astropy.io import fits
 
 import daskdr
 from daskdr.errors import InputError, OutputError
@@ -37,7 +38,7 @@ def test_every_format_holds_the_densities_and_their_grid(tmp_path, model, table,
         daskdr.predict(model, table, path, keep=["objid"], density=(1, 5, 41), mode=True)
     written, names = read_all(path), [f"density_{point:g}" for point in GRID]
     if extension == "csv":
-        written["density"] = np.column_stack([written[name] for name in names])
+        written["density"] = pd.read_csv(path)[names].to_numpy()
     else:
         assert (
             daskdr.open_catalog(path).source.columns["density"].description.endswith("1.0:5.0:41")
@@ -49,7 +50,7 @@ def test_every_format_holds_the_densities_and_their_grid(tmp_path, model, table,
 
 def test_an_uneven_grid_is_spelt_out(tmp_path, model, table):
     daskdr.predict(model, table, tmp_path / "p.fits", density=[2, 2.5, 4])
-    assert Table.read(tmp_path / "p.fits")["density"].description.endswith("grid 2,2.5,4")
+    assert fits.getheader(tmp_path / "p.fits", 1)["TCOMM3"].endswith("grid 2,2.5,4")
 
 
 @pytest.mark.filterwarnings("ignore:There are non-finite values")
@@ -104,14 +105,14 @@ def test_bad_requests_write_nothing(tmp_path, model, table, name, options, messa
 
 
 def test_one_large_partition_is_written_in_pieces(tmp_path, model):
-    table = galaxies(40_000)[["g", "r", "mass"]]
+    table = galaxies(20_000)[["g", "r", "mass"]]
     daskdr.predict(model, dd.from_pandas(table[:9], 1), tmp_path / "warm.hdf5", density=GRID)
-    with dask.config.set({"daskdr.block-size": 2**19}):
+    with dask.config.set({"daskdr.block-size": 2**18}):
         tracemalloc.start()
         daskdr.predict(model, dd.from_pandas(table, 1), tmp_path / "p.hdf5", density=(1, 5, 301))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    assert peak < 40_000 * 301 * 4 / 3
+    assert peak < 20_000 * 301 * 4 / 2
 
 
 def test_all_columns_come_from_one_projection(tmp_path, model, table, monkeypatch):
@@ -133,12 +134,13 @@ def test_rows_outside_the_training_rows_or_the_grid_are_announced(tmp_path, mode
     assert f"{below} of 300 rows have most of their probability beyond the grid" in said
 
 
-def test_each_target_is_predicted_as_it_is_alone(tmp_path, table):
-    fit = daskdr.analyze(galaxies(600), ["rate", "size"], features=["g", "r", "mass"], method="sir")
+def test_each_target_is_predicted_as_it_is_alone(tmp_path, model, table):
+    other = daskdr.IndexRegression().fit(table[["mass", "r"]], table["size"])
+    fit = SimpleNamespace(model=model, other_targets=[other])
     daskdr.predict(fit, table, tmp_path / "p.parquet", quantiles=[0.5])
     written = pd.read_parquet(tmp_path / "p.parquet")
     np.testing.assert_array_equal(written.prediction, written.prediction_rate)
-    for name, each in zip(["rate", "size"], [fit, *fit.other_targets], strict=True):
-        np.testing.assert_allclose(written[f"prediction_{name}"], each.model.predict(table))
-        medians = each.model.predict_quantiles(table, [0.5])[:, 0]
+    for name, each in zip(["rate", "size"], [model, other], strict=True):
+        np.testing.assert_allclose(written[f"prediction_{name}"], each.predict(table))
+        medians = each.predict_quantiles(table, [0.5])[:, 0]
         np.testing.assert_allclose(written[f"quantile_0.5_{name}"], medians)

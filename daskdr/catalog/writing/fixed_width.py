@@ -23,7 +23,7 @@ from daskdr.catalog.writing.job import (
 
 
 def save_parts(job: Job, columns: list[Column]) -> tuple[list[Column], set[str]]:
-    """Set down the rows. Returns columns wide enough for them, and the names of those with nulls."""
+    """Set down the rows. Returns columns that are wide enough, and which of them have nulls."""
     usages, widths = zip(*job.write_blocks(partial(_save, job.stage, columns)), strict=True)
     widened, masked = with_room_for_nulls(columns, usages)
     final = {column.name: column for column in widened}

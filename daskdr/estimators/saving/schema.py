@@ -78,6 +78,9 @@ _MODEL = [
             write=lambda gaps: {name: list(map(list, n.items())) for name, n in gaps.items()},
             read=lambda gaps: {name: dict(pairs) for name, pairs in gaps.items()},
         ),
+        upper_limit=records(_COLUMN),
+        lower_limit=records(_COLUMN),
+        y_error=records(_COLUMN),
     ),
     Kind(
         "model",

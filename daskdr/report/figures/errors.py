@@ -7,13 +7,19 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from daskdr.errors import InputError
+from daskdr.errors import InputError, listed
 from daskdr.estimators.index_model import IndexPredictor
 from daskdr.report.figures import style
-from daskdr.report.observed import Observed, calibration_bins
+from daskdr.report.observed import Observed
+from daskdr.report.sampled_scores import SampledScores, calibration_bins, checked_edges, pit_scores
 
 _COVERAGES = np.array([0.1, 0.3, 0.5, 0.68, 0.8, 0.9, 0.95])
 _MOST_CLASSES = 12
+_IN_BINS = {
+    "rmse": ("RMSE", style.DATA, "o"),
+    "nmad": ("NMAD", style.CLASS_COLORS[2], "s"),
+    "bias": ("Bias", style.MODEL, "D"),
+}
 
 
 def predicted_against_true(
@@ -51,7 +57,10 @@ def predicted_against_true(
         _draw_confusion(ax, observed)
         return ax
     both = style.span(observed.y, observed.prediction)
-    style.draw_rows(ax, observed.y, observed.prediction, observed.weight, (both, both))
+    rows = observed.y, observed.prediction, observed.weight
+    style.draw_rows(ax, *rows, (both, both), observed.limit, sideways=True)
+    if observed.limit is not None and observed.limit.any():
+        style.legend(ax, "upper left")
     style.draw_diagonal(ax)
     ax.set(
         xlabel=style.target_label(observed.model, "True "),
@@ -89,10 +98,11 @@ def residuals(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None =
     >>> ax = daskdr.plot.residuals(model, X, y)
     """
     observed, ax = _of_regression(model, X, y), style.axes(ax)
-    prediction, residual = observed.prediction, observed.prediction - observed.y
+    prediction, residual = observed.prediction, observed.residuals()
     reach = max(map(abs, style.span(residual)))
     spans = style.span(prediction), (-reach, 1.2 * reach)
-    style.draw_rows(ax, prediction, residual, observed.weight, spans)
+    limit = None if observed.limit is None else -observed.limit
+    style.draw_rows(ax, prediction, prediction - observed.y, observed.weight, spans, limit)
     ax.axhline(0, color=style.INK, linewidth=0.8, linestyle="--")
     parts = np.array_split(np.argsort(prediction), np.clip(len(residual) // 30, 1, 16))
     centres = [np.median(prediction[part]) for part in parts]
@@ -100,7 +110,7 @@ def residuals(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None =
     ax.plot(centres, middle, color=style.MODEL, linewidth=1.6, label="Median")
     ax.plot(centres, low, color=style.MODEL, linewidth=0.8, label="16% and 84%")
     ax.plot(centres, high, color=style.MODEL, linewidth=0.8)
-    style.legend(ax, "upper left", ncols=2)
+    style.legend(ax, "upper left", ncols=3, columnspacing=1)
     ax.set(xlabel=style.target_label(observed.model, "Predicted "), ylabel="Predicted − true")
     return ax
 
@@ -139,6 +149,68 @@ def coverage(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = 
     ax.errorbar(_COVERAGES, shares, errors, fmt="o", markersize=4, color=style.DATA)
     ax.set(xlim=(0, 1), ylim=(0, 1), xlabel="Nominal coverage", ylabel="Observed coverage")
     style.draw_diagonal(ax)
+    return ax
+
+
+def pit(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
+    """The histogram of the probability below each true value, which is flat for honest densities.
+
+    The band holds 95% of the bins of a flat histogram. Peaks at both ends mean densities that are
+    too narrow, a hump too wide, and a slope a bias.
+    """
+    observed, ax = _of_regression(model, X, y), style.axes(ax)
+    scores = pit_scores(observed)
+    heights = scores["pit_histogram"] * len(scores["pit_histogram"])
+    weight = np.ones(len(observed.y)) if observed.weight is None else observed.weight
+    chance = 2 * np.sqrt((len(heights) - 1) * (weight @ weight)) / weight.sum()
+    ax.axhspan(1 - chance, 1 + chance, color=style.MUTED, alpha=0.45, linewidth=0)
+    ax.axhline(1, color=style.INK, linewidth=0.8, linestyle="--")
+    name = f"KS distance {scores['pit_ks']:.3f}"
+    ax.stairs(heights, np.linspace(0, 1, len(heights) + 1), color=style.DATA, lw=1.6, label=name)
+    style.legend(ax, "upper center")
+    ax.set(xlim=(0, 1), ylim=(0, 1.25 * max(heights.max(), 1 + chance)))
+    ax.set(xlabel="Probability below the true value (PIT)", ylabel="Density")
+    return ax
+
+
+def scores_in_bins(
+    model: IndexPredictor,
+    X: Any,
+    y: Any = None,
+    *,
+    by: str | None = None,
+    edges: Any = None,
+    relative: bool = False,
+    ax: Axes | None = None,
+) -> Axes:
+    """The RMSE, the robust scatter and the bias in bins, each drawn at the bin's median.
+
+    The bins are those of the prediction, or of the target or selected column that `by` names. They
+    are equally filled unless `edges` are given. If `relative`, residuals are over 1 + y.
+    """
+    observed = _of_regression(model, X, y)
+    fitted = observed.model
+    variables = [fitted.inputs.targets[0], *(fitted.inputs.features[j] for j in fitted.used)]
+    columns = {
+        each.name: (style.label(each), values)
+        for each, values in zip(variables, [observed.y, *observed.x.T], strict=True)
+        if each.name not in fitted.inputs.levels
+    }
+    if by is not None and by not in columns:
+        raise InputError(f"by must be one of {listed(list(columns), 12)}; not {by!r}.")
+    name, values = (
+        columns[by] if by else (style.target_label(fitted, "Predicted "), observed.prediction)
+    )
+    bins = SampledScores(observed, relative=relative).in_bins(values, checked_edges(name, edges))
+    table, ax = {key: [each[key] for each in bins] for key in bins[0]}, style.axes(ax)
+    ax.axhline(0, color=style.INK, linewidth=0.8, linestyle="--")
+    for key, (label, color, marker) in _IN_BINS.items():
+        marks = {"fmt": f"{marker}-", "ms": 4, "linewidth": 1, "color": color, "label": label}
+        ax.errorbar(table["median"], table[key], table.get(f"{key}_se"), **marks)
+    low, high = ax.get_ylim()
+    ax.set(xlabel=name, ylim=(low, high + 0.18 * (high - low)))
+    ax.set_ylabel("(Predicted − true) / (1 + true)" if relative else "Predicted − true")
+    style.legend(ax, "upper center", ncols=3, columnspacing=1)
     return ax
 
 

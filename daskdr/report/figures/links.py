@@ -53,15 +53,17 @@ def link(model: IndexPredictor, X: Any = None, y: Any = None, *, ax: Axes | None
     """
     fitted, ax = index_model_of(model).model_, style.axes(ax)
     weight: Array | None
+    limit = None
     if X is None:
         indices, truth, weight = fitted.link.typical_rows()
     else:
         observed = Observed.of(model, X, y)
         indices, truth, weight = observed.indices, observed.y, observed.weight
+        limit = observed.limit
     if indices.shape[1] > 1:
         _draw_map(ax, fitted, indices, truth)
     elif fitted.inputs.classes is None:
-        _draw_curve(ax, fitted, indices[:, 0], truth, weight)
+        _draw_curve(ax, fitted, indices[:, 0], truth, weight, limit)
         ax.set_ylabel(style.target_label(fitted))
     else:
         _draw_probabilities(ax, fitted, indices[:, 0], truth, weight)
@@ -110,7 +112,7 @@ def target_against_index(
     ax = style.axes(ax)
     ax.set_xlabel(f"Index {component + 1}")
     if observed.classes is None:
-        style.draw_rows(ax, index, observed.y, observed.weight)
+        style.draw_rows(ax, index, observed.y, observed.weight, limit=observed.limit)
         ax.set_ylabel(style.target_label(observed.model))
         return ax
     edges = np.linspace(*style.span(index), 51)
@@ -159,10 +161,14 @@ def index_plane(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None
         return ax
     across, up = style.span(first), style.span(second)
     colors = dict(zip(("vmin", "vmax"), np.quantile(observed.y, [0.01, 0.99]), strict=True))
+    y = observed.y
+    if observed.limit is not None:
+        style.draw_limits(ax, first, second, observed.limit)
+        first, second, y = (each[observed.limit == 0] for each in (first, second, y))
     if len(first) <= style.MOST_POINTS:
-        drawn = ax.scatter(first, second, 9, observed.y, linewidths=0, rasterized=True, **colors)
+        drawn = ax.scatter(first, second, 9, y, linewidths=0, rasterized=True, **colors)
     else:
-        means = _binned_means(first, second, observed.y, across, up)
+        means = _binned_means(first, second, y, across, up)
         drawn = style.draw_image(ax, means, across, up, **colors)
     ax.set(xlim=across, ylim=up)
     _color_bar(ax, drawn, style.target_label(observed.model))
@@ -178,8 +184,10 @@ def _index(observed: Observed, component: int) -> Array:
     return observed.next_index
 
 
-def _draw_curve(ax: Axes, model: FittedModel, index: Array, y: Array, weight: Array | None) -> None:
-    style.draw_rows(ax, index, y, weight)
+def _draw_curve(
+    ax: Axes, model: FittedModel, index: Array, y: Array, weight: Array | None, limit: Array | None
+) -> None:
+    style.draw_rows(ax, index, y, weight, limit=limit)
     low, high = ax.get_xlim()
     grid = np.linspace(max(low, index.min()), min(high, index.max()), _CURVE_POINTS)
     curve = model.link.mean(grid[:, None])

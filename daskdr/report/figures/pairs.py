@@ -87,7 +87,11 @@ def _paired_columns(observed: Observed) -> tuple[list[str], list[Array]]:
     assert model.directions is not None
     weights = abs(model.directions.components).max(axis=0)
     weights = weights * np.nan_to_num(column_spreads(model), nan=1.0)
-    shown = np.argsort(-weights, kind="stable")[:_MOST_PAIRED]
+    of_terms, weights = weights, np.zeros(len(model.used))
+    np.maximum.at(weights, np.searchsorted(model.used, model.term_features), of_terms)
+    # A category's numbers have no order to show.
+    weights[[name in model.inputs.levels for name in model.used_names]] = -1
+    shown = np.argsort(-weights, kind="stable")[: np.clip((weights >= 0).sum(), 1, _MOST_PAIRED)]
     names, columns = [model.used_names[j] for j in shown], list(observed.x.T[shown])
     if observed.classes is not None:
         return names, columns

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.path import Path
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from daskdr.catalog.schema import Variable
@@ -27,6 +28,8 @@ MOST_POINTS = 1200
 Span = tuple[float, float]
 
 _BINS = 48, 72
+_MOST_ARROWS = 300
+_ARROWS: dict[str, Any] = {"ls": "none", "ms": 14, "mew": 0.6, "mfc": "none", "mec": "#77828d"}
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ufffe\uffff]")
 
 
@@ -73,16 +76,44 @@ def span(*values: Array) -> Span:
 
 
 def draw_rows(
-    ax: Axes, x: Array, y: Array, weight: Array | None, spans: tuple[Span, Span] | None = None
+    ax: Axes,
+    x: Array,
+    y: Array,
+    weight: Array | None,
+    spans: tuple[Span, Span] | None = None,
+    limit: Array | None = None,
+    *,
+    sideways: bool = False,
 ) -> None:
-    """A dot for each of a few rows; for many, their binned counts."""
+    """A dot for each of a few rows; for many, their binned counts.
+
+    A `limit` is an arrow to the side on which the real y lies, or the real x if `sideways`.
+    """
     across, up = spans or (span(x), span(y))
+    if limit is not None:
+        draw_limits(ax, x, y, limit, sideways=sideways)
+        x, y, weight = x[limit == 0], y[limit == 0], None if weight is None else weight[limit == 0]
     if len(x) <= MOST_POINTS:
         ax.plot(x, y, **dots(len(x)), color=DATA)
     else:
         counts = np.histogram2d(y, x, _BINS[len(x) > 5000], (up, across), weights=weight)[0]
         draw_image(ax, shaded(counts), across, up, cmap=COUNTS, vmin=0, vmax=1)
     ax.set(xlim=across, ylim=up)
+
+
+def draw_limits(ax: Axes, x: Array, y: Array, limit: Array, *, sideways: bool = False) -> None:
+    """Arrows that start at the first few hundred limits."""
+    shown = np.flatnonzero(limit)[:_MOST_ARROWS]
+    for number, side in enumerate(np.unique(limit[shown]).tolist()):
+        own = shown[limit[shown] == side]
+        corners = side * np.array([(0, 0), (0, 1), (-0.2, 0.65), (0, 1), (0.2, 0.65)])
+        ax.plot(
+            x[own],
+            y[own],
+            marker=Path(corners[:, ::-1] if sideways else corners),
+            label=None if number else "Limits",
+            **_ARROWS,
+        )
 
 
 def dots(count: int) -> dict[str, Any]:
