@@ -36,7 +36,8 @@ def drawn_pit(below: Array, limit: Array | None) -> Array:
     if limit is None:
         return below
     uniform = np.random.default_rng(1).random(len(below))
-    return np.select([limit < 0, limit > 0], [below * uniform, 1 - (1 - below) * uniform], below)
+    drawn = [below * uniform, 1 - (1 - below) * uniform]
+    return np.asarray(np.select([limit < 0, limit > 0], drawn, below))
 
 
 def distance_from_uniform(pit: Array, weight: Array | None) -> float:

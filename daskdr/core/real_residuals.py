@@ -43,8 +43,8 @@ class ResidualFit:
         from scipy.optimize import minimize
 
         share = np.ones(len(limit)) / len(limit) if weight is None else weight / weight.sum()
-        centre = share @ prediction
-        spread = np.sqrt(share @ (prediction - centre) ** 2) if np.ptp(prediction) else 1.0
+        centre = float(share @ prediction)
+        spread = float(share @ (prediction - centre) ** 2) ** 0.5 if np.ptp(prediction) else 1.0
         shown = (limit * residual <= 0) & (residual != 0)
         shown = shown if shown.any() else np.ones(len(limit), bool)
         scale = np.sqrt(np.average(residual[shown] ** 2, weights=share[shown])) or 1e-100

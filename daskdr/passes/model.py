@@ -83,7 +83,7 @@ class FittedModel:
 
     def predictable(self, x: Array) -> Array:
         """(n,): whether the model predicts each row without a guess. NaN in `x` is a gap."""
-        able: Array = ~np.isnan(x).any(axis=1)
+        able = np.asarray(~np.isnan(x).any(axis=1))
         if self.inputs.fits_gaps and not able.all():
             holed = x[~able]
             # A model that keeps one of several columns has learnt what a gap in it means.

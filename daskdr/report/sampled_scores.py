@@ -60,7 +60,7 @@ class SampledScores:
                 observed if few else observed.take(slice(_MOST_DENSITIES)), grid
             )
             bins = bins or {PREDICTION: (self.predicted, None)}
-        gaps = np.isnan(observed.x).any(axis=1)
+        gaps = np.asarray(np.isnan(observed.x).any(axis=1))
         return scores | {
             "with_gaps": self.of_rows(gaps) if gaps.any() else None,
             "bins": {name: self.in_bins(*each) for name, each in (bins or {}).items()},
@@ -162,7 +162,7 @@ def checked_edges(name: str, edges: Any) -> Array | None:
         raise InputError(
             f"The bins of {name!r} need from 1 to {_MOST_EDGES:,} increasing numbers as edges."
         )
-    return found[np.isfinite(found)]
+    return np.asarray(found[np.isfinite(found)])
 
 
 def calibration_bins(observed: Observed) -> tuple[Array, Array, Array]:

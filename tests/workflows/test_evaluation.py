@@ -94,11 +94,15 @@ def test_limits_give_the_scores_of_the_real_values(model, table, relative):
     for name in "rmse", "nmad", "coverage":
         assert scores[name] == pytest.approx(real[name], rel=0.06)
     assert scores["bias"] == pytest.approx(real["bias"], abs=0.05 * real["rmse"])
-    assert scores["pit_ks"] == pytest.approx(real["pit_ks"], abs=0.02)
     assert (scores["limit_share"], scores["cde_loss"]) == (table.flag.mean(), None)
     broken = (model.predict(table) > table.seen)[table.flag].mean()
     assert scores["limits_broken"] == pytest.approx(broken)
     assert "Limits that the prediction breaks" in texts.evaluation(scores)
+
+
+def test_the_pit_of_limits_is_flat_for_a_right_model(model, table):
+    assert daskdr.evaluate(model, table, target="seen")["pit_ks"] > 0.15
+    assert daskdr.evaluate(model, table, target="seen", upper_limit="flag")["pit_ks"] < 0.03
 
 
 def test_lower_limits_and_the_estimators_score(model, table):

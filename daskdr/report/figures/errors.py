@@ -205,8 +205,8 @@ def scores_in_bins(
     table, ax = {key: [each[key] for each in bins] for key in bins[0]}, style.axes(ax)
     ax.axhline(0, color=style.INK, linewidth=0.8, linestyle="--")
     for key, (label, color, marker) in _IN_BINS.items():
-        marks = {"fmt": f"{marker}-", "ms": 4, "linewidth": 1, "color": color, "label": label}
-        ax.errorbar(table["median"], table[key], table.get(f"{key}_se"), **marks)
+        points = table["median"], table[key], table.get(f"{key}_se")
+        ax.errorbar(*points, fmt=f"{marker}-", ms=4, linewidth=1, color=color, label=label)
     low, high = ax.get_ylim()
     ax.set(xlabel=name, ylim=(low, high + 0.18 * (high - low)))
     ax.set_ylabel("(Predicted − true) / (1 + true)" if relative else "Predicted − true")
