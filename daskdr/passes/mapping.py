@@ -100,7 +100,7 @@ def match_target_error(errors: Catalog, inputs: Inputs) -> Catalog:
     if not (variable.unit and wanted and (field := errors.schema.field_of(variable))):
         return errors
     try:
-        conversion = Conversion.between(variable.unit, wanted)
+        conversion = UnitConversion.between(variable.unit, wanted)
     except ValueError:
         raise InputError(
             f"The errors {field!r} are in {variable.unit}, but the target is in {wanted}. "
