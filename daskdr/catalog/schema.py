@@ -172,6 +172,23 @@ class Schema:
             return copied
         return self.elements(copied)[variable.element]
 
+    def positions(self, variables: Iterable[Variable]) -> dict[str, dict[str, float]]:
+        """For each coordinate, where on it lie the variables that are, or follow, its elements."""
+        found: dict[str, dict[str, float]] = {}
+        for each in variables:
+            names = Expression(each.formula).names if each.formula else [each.name]
+            places = {
+                (coordinate.label, coordinate.values[place])
+                for column, element in (self.fields[name] for name in names if name in self.fields)
+                if (coordinate := column.coordinate)
+                and (place := each.element if element is None else element) is not None
+                and place < len(coordinate.values)
+            }
+            if len(places) == 1:  # A ratio of two elements lies at neither.
+                label, value = places.pop()
+                found.setdefault(label, {})[each.name] = value
+        return found
+
     def elements(self, field: str) -> list[str]:
         """The names of a stored vector's elements, or the name of a scalar."""
         column, element = self.fields[field]

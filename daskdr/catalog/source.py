@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -22,6 +22,24 @@ is an array of `str`, with dtype kind "U" or "O".
 
 
 @dataclass(frozen=True)
+class Coordinate:
+    """Where each element of a vector column lies, such as a spectrum's wavelengths."""
+
+    label: str
+    values: tuple[float, ...] = field(repr=False)
+
+    @staticmethod
+    def of(name: str, unit: str | None, values: Array) -> "Coordinate | None":
+        """None unless the values are numbers that only rise or only fall."""
+        if values.dtype.kind not in "iuf":
+            return None
+        steps = np.diff(numbers := np.asarray(values, float))
+        if not (np.isfinite(numbers).all() and ((steps > 0).all() or (steps < 0).all())):
+            return None
+        return Coordinate(f"{name} [{unit}]" if unit else name, tuple(numbers.tolist()))
+
+
+@dataclass(frozen=True)
 class Column:
     """A stored column. A vector column has `width` values per row, which `labels` may name."""
 
@@ -35,6 +53,7 @@ class Column:
     """Whether the file declares this column, ``NAME.mask``, to mark the gaps of ``NAME``."""
     grid: tuple[float, ...] | None = None
     """The points at which a column of densities is given."""
+    coordinate: Coordinate | None = None
 
     @property
     def is_text(self) -> bool:

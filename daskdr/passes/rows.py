@@ -72,6 +72,8 @@ class Inputs:
     lower_limit: Variable | None = None
     y_error: Variable | None = None
     """These three are the columns that qualified the target, if they came from its catalog."""
+    positions: dict[str, dict[str, float]] = field(default_factory=dict)
+    """For each coordinate, such as a wavelength, where on it some of the features lie."""
 
     @property
     def names(self) -> list[str]:
@@ -231,6 +233,7 @@ class Rows:
             fits_gaps=self.fits_gaps,
             gap_counts={name: gaps[name] for name in self.names if name in gaps},
             **qualifiers,
+            positions=self.catalog.schema.positions(self.features),
             units={
                 name: unit
                 for role, catalog in self.aligned.catalogs.items()

@@ -11,7 +11,7 @@ import numpy as np
 from daskdr.catalog.containers.array_sources import from_columns
 from daskdr.catalog.containers.column_values import is_lazy
 from daskdr.catalog.formats.encoding import NETCDF_FLOAT_FILL, Encoding, cf_encoding
-from daskdr.catalog.source import Layout, Source
+from daskdr.catalog.source import Coordinate, Layout, Source
 from daskdr.errors import InputError, option
 
 
@@ -40,6 +40,7 @@ def from_xarray(data: Any, role: str, sample_dims: tuple[str, ...] | None) -> So
             "unit": array.attrs.get("units"),
             "description": array.attrs.get("long_name") or array.attrs.get("description"),
             "labels": _labels(data, others[0], whole) if others else None,
+            "coordinate": _coordinate(data, others[0]) if others else None,
         }
     if not columns:
         reasons = "; ".join(f"{name}: {why}" for name, why in left_out.items())
@@ -123,6 +124,13 @@ def _unpacked(coordinate: Any) -> Any:
         return coordinate
     dataset = xr.Dataset({"values": coordinate.to_base_variable()})
     return xr.decode_cf(dataset, decode_times=False, decode_timedelta=False).variables["values"]
+
+
+def _coordinate(data: Any, dim: str) -> Coordinate | None:
+    if dim not in data.coords:
+        return None
+    along = data.coords[dim]
+    return Coordinate.of(str(dim), along.attrs.get("units"), along.to_numpy())
 
 
 def _labels(data: Any, dim: str, in_dataset: bool) -> tuple[str, ...] | None:

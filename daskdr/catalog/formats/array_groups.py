@@ -10,7 +10,7 @@ import numpy as np
 
 from daskdr.catalog.formats.encoding import Encoding, as_text, cf_encoding, plain_text
 from daskdr.catalog.locations import Location
-from daskdr.catalog.source import Column, RangeSource, Table, Unusable
+from daskdr.catalog.source import Column, Coordinate, RangeSource, Table, Unusable
 from daskdr.core.arrays import Array
 from daskdr.errors import ReadError, option
 
@@ -131,8 +131,23 @@ class ArrayGroupSource(RangeSource):
             return replace(column, width=prod(stored.shape))
         if len(array.shape) == 1 or array.is_characters:
             return column
-        labels = self._labels(array, 1 - axis)
-        return replace(column, width=array.shape[1 - axis], labels=labels)
+        labels, coordinate = self._labels(array, 1 - axis), self._coordinate(array, 1 - axis)
+        return replace(column, width=array.shape[1 - axis], labels=labels, coordinate=coordinate)
+
+    def _coordinate(self, array: StoredArray, axis: int) -> Coordinate | None:
+        """From the dimension's own array, or else the only rising or falling one of its length."""
+        width, own = array.shape[axis], array.dims[axis] if array.dims else None
+        if width == self.n_rows and own not in self._arrays:
+            return None
+        found = {}
+        for name, other in self._arrays.items():
+            lies_along = len(other.shape) == 1 and other.axis_key(0) == array.axis_key(axis)
+            if lies_along and other.dtype.kind in "iuf":
+                values = cf_encoding(other.attrs, other.dtype).decode(other.read(0, 0, width))
+                unit = _text_attribute(other.attrs, "units", "unit")
+                if coordinate := Coordinate.of(name, unit, values):
+                    found[name] = coordinate
+        return next(iter(found.values())) if len(found) == 1 else found.get(own or "")
 
     def _labels(self, array: StoredArray, axis: int) -> tuple[str, ...] | None:
         width = array.shape[axis]

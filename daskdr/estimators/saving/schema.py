@@ -74,6 +74,7 @@ _MODEL = [
         units=value(),
         levels=tuples(),
         fits_gaps=value(),
+        positions=value(),
         gap_counts=value(
             write=lambda gaps: {name: list(map(list, n.items())) for name, n in gaps.items()},
             read=lambda gaps: {name: dict(pairs) for name, pairs in gaps.items()},
