@@ -16,6 +16,8 @@ _HOMES = {
         "OutputError",
         "ReadError",
     ],
+    "estimators.equation.equation": ["Equation"],
+    "estimators.equation.estimators": ["EquationClassifier", "EquationRegression", "closed_form"],
     "estimators.index_model": ["IndexClassifier", "IndexRegression"],
     "estimators.reduction.base": ["TooFewRowsError"],
     "estimators.reduction.coordinates": ["coordinate_test"],

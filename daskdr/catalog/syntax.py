@@ -17,7 +17,7 @@ _TOKEN = re.compile(
     r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
       | (?P<word>[^\W\d]\w*)
       | (?P<quoted>`(?:[^`]|``)+`)
-      | (?P<text>"[^"]*"|'[^']*')
+      | (?P<text>"(?:[^"]|"{2})*"|'(?:[^']|'{2})*')
       | (?P<label>@[0-9a-f]{16})
       | (?P<symbol>\*\*|//|[<>=!:]=|[-+*/%<>&|~(),:;\[\]])
       | (?P<stray>\S)""",
@@ -57,6 +57,11 @@ def quote(name: str) -> str:
     """A column's name as an expression writes it."""
     plain = re.fullmatch(r"[^\W\d]\w*", name) and name.lower() not in _KEYWORDS
     return name if plain else "`" + name.replace("`", "``") + "`"
+
+
+def quote_text(text: str) -> str:
+    """A label as an expression writes it. A quotation mark inside it is doubled."""
+    return '"' + text.replace('"', '""') + '"'
 
 
 def unquote(text: str) -> str:
@@ -121,7 +126,7 @@ def tokenize(text: str) -> list[Token]:
         elif kind == "quoted":
             kind, value = "name", unquote(word)
         elif kind == "text":
-            value = word[1:-1]
+            value = word[1:-1].replace(2 * word[0], word[0])
         if word == "(" and tokens and tokens[-1].kind == "name":
             tokens[-1] = tokens[-1]._replace(kind="function")
         tokens.append(Token(kind, value, *match.span()))

@@ -7,7 +7,7 @@ other fields filled in, which goes to every block. Its tables are `Moments`, and
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
@@ -395,7 +395,7 @@ class Errors(Statistic):
         return Errors(self.columns | other.columns)
 
     def planned(self, rows: Rows, slice_counts: Sequence[int]) -> Errors:
-        self._positions(rows)
+        error_positions(rows, self.columns)
         return self
 
     def other_tables(self, block: RowBlock) -> Tables:
@@ -407,7 +407,7 @@ class Errors(Statistic):
         return {"errors": Moments(np.zeros(len(squares)), total, ratio(squares, total))}
 
     def finished(self, rows: Rows, tables: Tables, n_groups: int) -> tuple[Errors, Tables]:
-        positions = self._positions(rows)
+        positions = error_positions(rows, self.columns)
         variances = {name: float(tables["errors"].mean[j]) for name, j in positions.items()}
         others = {name: table for name, table in tables.items() if name != "errors"}
         return Errors(self.columns, variances), others
@@ -417,20 +417,21 @@ class Errors(Statistic):
         absent = set(wanted.columns) - known
         return f"the error variances (errors={wanted.columns})" if absent else None
 
-    def _positions(self, rows: Rows) -> dict[str, int]:
-        """For each noisy feature, the position of its error among the side columns."""
-        beside = {variable.name: j for j, variable in enumerate(rows.variables("side"))}
-        features, found = [variable.name for variable in rows.variables("X")], {}
-        for column, error in self.columns.items():
-            elements = [name for name in features if column in (name, name.partition("[")[0])]
-            if not elements:
-                raise ColumnError(f"errors names {column!r}, which is not one of the predictors.")
-            for name in elements:
-                own = error if error in beside else error + name[len(column) :]
-                if own not in beside:
-                    raise ColumnError(f"{error!r} does not give the error of {name!r}.")
-                found[name] = beside[own]
-        return found
+
+def error_positions(rows: Rows, columns: Mapping[str, str]) -> dict[str, int]:
+    """For each noisy feature, the position of its error among the side columns."""
+    beside = {variable.name: j for j, variable in enumerate(rows.variables("side"))}
+    features, found = [variable.name for variable in rows.variables("X")], {}
+    for column, error in columns.items():
+        elements = [name for name in features if column in (name, name.partition("[")[0])]
+        if not elements:
+            raise ColumnError(f"errors names {column!r}, which is not one of the predictors.")
+        for name in elements:
+            own = error if error in beside else error + name[len(column) :]
+            if own not in beside:
+                raise ColumnError(f"{error!r} does not give the error of {name!r}.")
+            found[name] = beside[own]
+    return found
 
 
 def block_tables(statistics: Sequence[Statistic], n_groups: int, block: RowBlock) -> Tables:

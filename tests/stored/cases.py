@@ -131,6 +131,10 @@ CASES = {name: lambda name=name: fitted(getattr(dd, name)()) for name in PLAIN} 
     "unfitted": lambda: dd.IndexRegression(
         reducer=dd.SIR(n_slices=(5, 10)), smoother=dd.KernelRegression(bandwidth=np.array([0.5]))
     ),
+    "equation": lambda: fitted(dd.EquationRegression(max_constants=6)),
+    "equation_by": lambda: dd.EquationClassifier(form="plane").fit_by(
+        table()[["g", "r", "kind"]], table().unrelated + table().g / 9 > 0, "kind"
+    ),
     "unfitted_selector": lambda: dd.CSS(subset_size=3),
     "as_pandas": lambda: fitted(dd.SIR().set_output(transform="pandas")),
     "bagged": lambda: fitted(dd.BaggedSIR(n_resamples=5)),

@@ -39,7 +39,7 @@ def assert_identical(found, expected, where):
     expected = expected.item() if isinstance(expected, np.generic) else expected
     found = found.item() if isinstance(found, np.generic) else found
     assert type(found) is type(expected), where
-    if type(expected).__module__.startswith("daskdr."):
+    if type(expected).__module__.startswith("daskdr.") and not isinstance(expected, tuple):
         found, expected = state(found, found), state(expected, found)
     if isinstance(expected, list | tuple):
         found, expected = dict(enumerate(found)), dict(enumerate(expected))

@@ -12,6 +12,9 @@ import numpy as np
 import daskdr
 from daskdr.catalog.missing import Codes
 from daskdr.catalog.schema import Variable
+from daskdr.core.equation.features import Feature
+from daskdr.core.equation.forms import Factor, Form, Index, Term
+from daskdr.core.equation.link import EquationLink
 from daskdr.core.link import ProjectedLink, WidenedLink
 from daskdr.core.moments import Moments
 from daskdr.core.projection import Directions
@@ -243,6 +246,49 @@ _KERNEL_LINK = [
 ]
 
 
+def _write_form(form: Form) -> dict[str, Any]:
+    def slope(index: Index, feature: Feature) -> dict[str, Any]:
+        fixed, stretch = feature in index.fixed, form.stretches.get(feature)
+        return feature._asdict() | {
+            "slope": index.slopes[feature],
+            "fixed": fixed,
+            "stretch": stretch,
+        }
+
+    return {
+        "indices": [[slope(index, feature) for feature in index.slopes] for index in form.indices],
+        "terms": [
+            {"amplitude": a, "factors": list(map(list, factors))} for a, factors in form.terms
+        ],
+    }
+
+
+def _read_form(form: dict[str, Any]) -> Form:
+    indices = []
+    stretches: dict[Feature, float] = {}
+    for slopes in form["indices"]:
+        found = {Feature(*(each[name] for name in Feature._fields)): each for each in slopes}
+        fixed = frozenset(feature for feature, each in found.items() if each["fixed"])
+        indices.append(Index({feature: each["slope"] for feature, each in found.items()}, fixed))
+        stretches |= {f: each["stretch"] for f, each in found.items() if f.kind == "asinh"}
+    terms = (Term(t["amplitude"], tuple(Factor(*f) for f in t["factors"])) for t in form["terms"])
+    return Form(tuple(indices), tuple(terms), stretches)
+
+
+# A front holds dozens of equations, so their small arrays are JSON and not files of their own.
+_EQUATION = [
+    Kind(
+        "equation", daskdr.Equation, model=value(), scatter_error=value(), validated_error=value()
+    ),
+    Kind(
+        "equation_link",
+        EquationLink,
+        form=value(write=_write_form, read=_read_form),
+        **dict.fromkeys(["gives", "covariance", "scatter", "low", "high", "x", "y"], value()),
+    ),
+]
+
+
 def _write_cuts(cuts: dict[Any, Any]) -> list[Any]:
     return [
         {
@@ -355,6 +401,11 @@ _SEARCH = {
     "error_by_components": array("step"),
     "error_by_columns": array("step"),
 }
+_EQUATION_FIT = {
+    **dict.fromkeys(["equation", "plane", "front", "equations"], value()),
+    "column_frequencies": array("feature", of="_frequencies"),
+    "agreement": value(of="_agreement"),
+}
 _BINS = [f"bin_{j}?" for j in range(32)]
 
 _ESTIMATORS = [
@@ -441,10 +492,14 @@ _ESTIMATORS = [
     ),
     EstimatorKind("curves_regression", daskdr.CurveSumRegression, model=value(), n_curves=value()),
     EstimatorKind("curves_classifier", daskdr.CurveSumClassifier, model=value(), n_curves=value()),
+    EstimatorKind("equation_regression", daskdr.EquationRegression, **_EQUATION_FIT),
+    EstimatorKind("equation_classifier", daskdr.EquationClassifier, **_EQUATION_FIT),
     EstimatorKind("index_regression", daskdr.IndexRegression, **_PIPELINE),
     EstimatorKind("index_classifier", daskdr.IndexClassifier, **_PIPELINE),
     EstimatorKind("index_regression_cv", daskdr.IndexRegressionCV, **_SEARCH),
     EstimatorKind("index_classifier_cv", daskdr.IndexClassifierCV, **_SEARCH),
 ]
 
-SCHEMA = Schema(*_MODEL, *_ANY_LINK, *_CURVES_LINK, *_KERNEL_LINK, *_SUMMARY, *_ESTIMATORS)
+SCHEMA = Schema(
+    *_MODEL, *_ANY_LINK, *_CURVES_LINK, *_KERNEL_LINK, *_EQUATION, *_SUMMARY, *_ESTIMATORS
+)

@@ -1,0 +1,1 @@
+"""Closed-form equations: their forms, the search among them, their errors and their spelling."""

@@ -1,0 +1,294 @@
+"""From a sample of rows to a validated front of forms, and the choice among them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from daskdr.core.arrays import Array
+from daskdr.core.equation.features import (
+    Feature,
+    FeatureTable,
+    colour_features,
+    column_features,
+    level_features,
+    spans_a_ratio,
+)
+from daskdr.core.equation.fitting import Fit, Target, fit_form
+from daskdr.core.equation.forms import Form
+from daskdr.core.equation.growth import SearchSpace
+from daskdr.core.equation.screening import promising_columns
+from daskdr.core.equation.search import CONSTANT_COST, FormSearch
+from daskdr.core.equation.tameness import Bounds
+from daskdr.core.equation.validation import choice_shares, held_out_scores, simplest_tie
+
+SAMPLE_ROWS = 16_000
+_SEARCH_ROWS, _SEARCH_STEPS = 3000, 2400
+_PILOT_ROWS, _PILOT_STEPS = 1000, 300
+_MOST_COLUMNS = 30
+_N_RIVALS = 40
+# Columns with gaps are searched only while this share of the rows has them all.
+_AMPLE_SHARE, _LEAST_SHARE = 0.8, 0.15
+# In the search, residuals beyond this many deviations pull no harder.
+_OUTLIER = 3.0
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user allows. Columns are numbers; `log_target` None leaves it to the data."""
+
+    max_constants: int = 24
+    plane_only: bool = False
+    always: frozenset[int] = frozenset()
+    categories: frozenset[int] = frozenset()
+    excluded: frozenset[int] = frozenset()
+    not_positive: frozenset[int] = frozenset()
+    log_target: bool | None = None
+    seed: int = 0
+
+
+class Candidate(NamedTuple):
+    """A form fitted to the sample, its intrinsic variance, and its cross-validated error."""
+
+    form: Form
+    log_target: bool
+    variance: float
+    error: float
+
+
+class Discovery(NamedTuple):
+    """The front, the chosen member, the best plane, and each column's share of the resamples.
+
+    `agreement` is the share of resamples that choose exactly the chosen columns.
+    """
+
+    front: list[Candidate]
+    chosen: Candidate
+    plane: Candidate
+    frequencies: Array
+    agreement: float
+
+
+@dataclass(frozen=True, eq=False)
+class SampledRows:
+    """Rows in random order, with NaN for gaps. Rows of equal `keys` are not independent."""
+
+    x: Array
+    target: Target
+    keys: Array
+
+    def take(self, rows: Array | slice) -> SampledRows:
+        """Some of the rows."""
+        target = self.target.take(rows).normalized()
+        return SampledRows(np.asfortranarray(self.x[rows]), target, self.keys[rows])
+
+    def complete(self, columns: Sequence[int]) -> Array:
+        """Whether each row has all of these columns."""
+        return np.asarray(~np.isnan(self.x[:, list(columns)]).any(axis=1))
+
+    def scaled(self, log_target: bool) -> Target:
+        """The target, or its logarithm."""
+        return self.target.in_logarithms() if log_target else self.target
+
+    @cached_property
+    def table(self) -> FeatureTable:
+        """The features in these rows."""
+        return FeatureTable(self.x)
+
+    @cached_property
+    def groups(self) -> Array:
+        """The keys, numbered from zero."""
+        return np.unique(self.keys, return_inverse=True)[1]
+
+
+def discover(sample: SampledRows, request: Request) -> Discovery:
+    """Search the sample for equations, and choose the simplest that ties with the best."""
+    with np.errstate(all="ignore"):
+        whole = sample.take(slice(None))
+        positive = np.fmin.reduce(whole.x, axis=0) > 0
+        not_positive = request.not_positive | {*np.flatnonzero(~positive).tolist()}
+        request = replace(request, not_positive=not_positive)
+        if whole.target.logistic or not (request.log_target or spans_a_ratio(whole.target.y)):
+            request = replace(request, log_target=False)
+        rows, columns = _complete_part(whole, request)
+        features = _features(rows, columns, request)
+        linear = [feature for feature in features if feature.kind in ("plain", "log", "level")]
+        found = _search(rows, linear, replace(request, plane_only=True), _SEARCH_ROWS, 0)
+        front, chosen = _validated_front(rows, found)
+        plane = front[chosen]
+        if not request.plane_only:
+            found = _search(rows, features, request, _SEARCH_ROWS, _SEARCH_STEPS)
+            front, chosen = _validated_front(rows, found)
+        shares = _resampled_choices(rows, found, front[chosen].form, request.seed)
+    frequencies = np.zeros(whole.x.shape[1])
+    for used, share in shares.items():
+        frequencies[list(used)] += share
+    agreement = shares.get(tuple(front[chosen].form.columns), 0.0)
+    return Discovery(front, front[chosen], plane, frequencies.clip(0, 1), agreement)
+
+
+def validated(rows: SampledRows, form: Form, log_target: bool, variance: float) -> Candidate:
+    """A form refitted to those of the rows that have its columns."""
+    with np.errstate(all="ignore"):
+        return _validate(rows.take(rows.complete(form.columns)), form, log_target, variance)[0]
+
+
+def common_form(classes: Sequence[SampledRows], candidates: Sequence[Candidate]) -> Candidate:
+    """The candidate that costs least when each class has constants of its own."""
+    columns = sorted({column for each in candidates for column in each.form.columns})
+    least = 3 * max(each.form.n_constants for each in candidates)
+    masks = [rows.complete(columns) for rows in classes]
+    parts = [
+        rows.take(np.flatnonzero(mask)[:_PILOT_ROWS])
+        for rows, mask in zip(classes, masks, strict=True)
+        if mask.sum() >= least
+    ]
+
+    def cost(each: Candidate) -> float:
+        fits = [_refit(part, each.form, each.log_target, each.variance) for part in parts]
+        # The form is picked once; each further class adds only the optimism of its constants.
+        per_constant = 2 * CONSTANT_COST + 3 * len(parts)
+        return sum(fit.deviance for fit in fits) + per_constant * each.form.n_constants
+
+    with np.errstate(all="ignore"):
+        return min(candidates, key=cost) if parts else candidates[0]
+
+
+def _features(rows: SampledRows, columns: Sequence[int], request: Request) -> list[Feature]:
+    x = rows.x[:_SEARCH_ROWS]
+    varying = [j for j in columns if np.ptp(x[:, j]) > 0]
+    numeric = [j for j in varying if j not in request.categories]
+    features = [f for j in numeric for f in column_features(x, j, j not in request.not_positive)]
+    features += [f for j in varying if j in request.categories for f in level_features(x, j)]
+    return features + colour_features(x, numeric)
+
+
+def _complete_part(whole: SampledRows, request: Request) -> tuple[SampledRows, list[int]]:
+    """A bounded number of columns that promise most, and the rows that have them all."""
+    present = ~np.isnan(whole.x)
+    varies = np.fmax.reduce(whole.x, axis=0) > np.fmin.reduce(whole.x, axis=0)
+    columns = [j for j in np.flatnonzero(varies).tolist() if j not in request.excluded]
+    always = sorted(request.always)
+    if len(columns) > _MOST_COLUMNS:
+        first = whole.take(slice(_SEARCH_ROWS))
+        x = _filled(first.x)[:, columns]
+        kept = promising_columns(x, first.target.y, first.target.weights, _MOST_COLUMNS)
+        categories = request.categories.intersection(columns)
+        columns = sorted({*(columns[j] for j in kept), *always, *categories})
+    complete = whole.complete(columns)
+    if complete.mean() >= _AMPLE_SHARE:
+        return whole if complete.all() else whole.take(complete), columns
+
+    # A short search with the gaps filled tells which columns are worth the rows that they cost.
+    filled = SampledRows(_filled(whole.x), whole.target, whole.keys)
+    pilot = _search(
+        filled, _features(filled, columns, request), request, _SEARCH_ROWS, _PILOT_STEPS
+    )
+    wanted = dict.fromkeys(j for fit in pilot.front() for j in fit.form.columns)
+    kept, complete = list(always), whole.complete(always)
+    least = _LEAST_SHARE * complete.sum()
+    for j in wanted:
+        if j not in kept and (complete & present[:, j]).sum() >= least:
+            kept, complete = [*kept, j], complete & present[:, j]
+    least = _AMPLE_SHARE * complete.sum()
+    for j in sorted(columns, key=lambda j: -(complete & present[:, j]).sum()):
+        if j not in kept and (complete & present[:, j]).sum() >= least:
+            kept, complete = [*kept, j], complete & present[:, j]
+    return whole.take(complete), sorted(kept)
+
+
+def _filled(x: Array) -> Array:
+    """The rows with each gap filled by a middle value of its column."""
+    filled = x.copy(order="F")
+    for column in filled.T:
+        gaps = np.isnan(column)
+        if gaps.any():
+            column[gaps] = 0.0 if gaps.all() else np.quantile(column[~gaps], 0.5, method="lower")
+    return filled
+
+
+def _search(
+    rows: SampledRows, features: Sequence[Feature], request: Request, n_rows: int, n_steps: int
+) -> FormSearch:
+    log_target = request.log_target
+    if log_target is None:
+        log_target = _is_multiplicative(rows, features, request)
+    part = rows.take(slice(n_rows))
+    target = replace(part.scaled(log_target), outlier=_OUTLIER)
+    space = SearchSpace(features, part.table, target)
+    bounds = Bounds(features, rows.table, rows.scaled(log_target))
+    always = request.always & {feature.column for feature in features}
+    search = FormSearch(space, bounds, request.max_constants, always, log_target)
+    search.find_planes()
+    if space.numeric and not request.plane_only:
+        search.find_curves(n_steps)
+    return search
+
+
+def _is_multiplicative(rows: SampledRows, features: Sequence[Feature], request: Request) -> bool:
+    """Whether a short search explains the target better in logarithms (Box & Cox 1964)."""
+    costs = []
+    for log_target in (False, True):
+        asked = replace(
+            request, log_target=log_target, max_constants=min(request.max_constants, 10)
+        )
+        search = _search(rows, features, asked, _PILOT_ROWS, _PILOT_STEPS)
+        costs.append(search.cost(search.front()[-1]))
+    target = rows.take(slice(_PILOT_ROWS)).target
+    weights = target.weights * (target.limit is None or target.limit == 0)
+    change_of_variable = 2 * weights @ np.log(target.y * math.log(10))
+    return bool(costs[1] + change_of_variable + CONSTANT_COST < costs[0])
+
+
+def _refit(rows: SampledRows, form: Form, log_target: bool, variance: float) -> Fit:
+    return fit_form(form, rows.table, rows.scaled(log_target), variance, 6, 3.0)[0]
+
+
+def _validate(
+    rows: SampledRows, form: Form, log_target: bool, variance: float
+) -> tuple[Candidate, Array]:
+    """The refitted form, and the scores that the rows get when they are left out."""
+    fit, target = _refit(rows, form, log_target, variance), rows.scaled(log_target)
+    scores = held_out_scores(fit, rows.table, target, rows.groups)
+    if target.logistic:
+        squares = (target.y - expit(scores)) ** 2
+    else:
+        residuals, squares, _ = target.residual_moments(scores, target.noise(fit.variance))
+        if log_target:
+            squares = (10 ** (scores + residuals) - 10**scores) ** 2
+    error = math.sqrt(np.average(squares, weights=target.weights))
+    return Candidate(fit.form, log_target, fit.variance, error), scores
+
+
+def _validated_front(rows: SampledRows, search: FormSearch) -> tuple[list[Candidate], int]:
+    """The forms that improve on all smaller ones when validated, and the position of the choice."""
+    target = rows.scaled(search.log_target)
+    front: list[Candidate] = []
+    deviances: list[Array] = []
+    for fit in search.front():
+        candidate, scores = _validate(rows, fit.form, search.log_target, fit.variance)
+        of_rows = target.weights * target.deviances(scores, candidate.variance)
+        improves = not front or of_rows.sum() < deviances[-1].sum()
+        if not front or (improves and search.bounds.admit(candidate.form)):
+            front.append(candidate)
+            deviances.append(of_rows)
+    complexities = np.array([search.complexity(each.form) for each in front])
+    return front, simplest_tie(np.array(deviances), complexities, target.weights, rows.groups)
+
+
+def _resampled_choices(
+    rows: SampledRows, search: FormSearch, chosen: Form, seed: int
+) -> dict[tuple[int, ...], float]:
+    """The share of resamples in which each set of columns gives the best form of this size."""
+    rivals, target = search.rivals(chosen, _N_RIVALS), search.space.target
+    deviances = np.array([target.deviances(fit.scores, fit.variance) for fit in rivals])
+    complexities = np.array([search.complexity(fit.form) for fit in rivals])
+    groups = np.unique(rows.keys[: len(target)], return_inverse=True)[1]
+    shares = choice_shares(deviances * target.weights, complexities, groups, seed)
+    return {tuple(fit.form.columns): share for fit, share in zip(rivals, shares, strict=True)}

@@ -1,0 +1,251 @@
+"""What the equation estimators find, and the rows that they use."""
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize, stats
+
+import daskdr as dd
+from daskdr.estimators.equation import estimators
+from tests.sklearn_checks import scikit_learn_checks
+
+
+def frame(n, seed=0, columns="abcde"):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame(rng.normal(size=(n, len(columns))), columns=list(columns)), rng
+
+
+def plane(**options):
+    return dd.EquationRegression(form="plane", **options)
+
+
+@pytest.mark.parametrize(
+    ("law", "printed"),
+    [
+        ("(a + b)*(c - d)", r"1\*\((a \+ b\)\*\(c - d|c - d\)\*\(a \+ b)\)|-1\*.*\(d - c\).*"),
+        ("3*p**2/q", r"3\*p\*\*2/q"),
+        ("1 + 2*a - b", r"2\*a - 1\*b \+ 1"),
+        ("a - 2*maximum(a - 0.5, 0)", r".*maximum\((a - 0.5|0.5 - a), 0\).*"),
+        ("2*exp(-0.5*((a - 1)/0.5)**2)", r"2\*exp\(-0.5\*\(\(a - 1\)/0.5\)\*\*2\)"),
+    ],
+)
+def test_a_law_is_printed_as_it_was_written(law, printed):
+    X, rng = frame(600)
+    X["p"], X["q"] = rng.uniform(1, 5, (2, 600))
+    truth = eval(law, {"maximum": np.maximum, "exp": np.exp, **X})
+    model = dd.EquationRegression().fit(X, truth + rng.normal(0, 0.05 * truth.std(), 600))
+    assert pd.Series([model.equation_.expression(1)]).str.fullmatch(printed)[0], model.equation_
+    sizes = [each.n_constants for each in model.front_]
+    assert sizes == sorted(set(sizes))
+    assert model.equation_ in model.front_
+    assert model.equation_.validated_error == pytest.approx(0.05 * truth.std(), 0.1)
+    assert not model.uncertain_
+
+
+def test_multiplicative_scatter_gives_a_power_law_in_dex_that_extrapolates():
+    X, rng = frame(600)
+    X["v"] = 10 ** rng.normal(2.2, 0.15, 600)
+    y = 50 * X["v"] ** 3.7 * 10 ** rng.normal(0, 0.1, 600)
+    model = dd.EquationRegression().fit(X, y)
+    equation = model.equation_
+    assert equation.log_target
+    assert list(equation.constants.index) == ["intercept", "v"]
+    assert equation.scatter == pytest.approx(0.1, 0.1)
+    far = X[:1].assign(v=1e4)
+    assert model.predict(far)[0] == pytest.approx(50 * 1e4**3.7, 0.3)
+    assert model.predict_outside(far)[0] == 1
+    assert np.isnan(model.predict(far.assign(v=-2.5))[0])
+    low, high = model.predict_interval(X)
+    assert np.mean((low < y) & (y < high)) == pytest.approx(0.9, abs=0.04)
+
+
+def test_a_plane_is_that_of_least_squares_whatever_the_blocks_and_the_scale_of_weights(monkeypatch):
+    monkeypatch.setattr(estimators, "SAMPLE_ROWS", 500)
+    X, rng = frame(6000)
+    x, weights = X.to_numpy(copy=True), rng.uniform(0.5, 2, 6000)
+    y = 1 + 2 * x[:, 0] - x[:, 2] + rng.normal(size=6000) * (1 + abs(x[:, 0]))
+    x[::3, 4] = x[::10, 0] = np.nan
+    rows = np.isfinite(x[:, 0])
+    design, w = np.column_stack([x[rows, 0], x[rows, 2], np.ones(rows.sum())]), weights[rows]
+    bread = np.linalg.inv(design.T * w @ design)
+    expected = bread @ (design.T * w @ y[rows])
+    scores = design.T * w * (y[rows] - design @ expected)
+    for given, scale in (x, 1), (da.from_array(x, chunks=(700, 5)), 1e6):
+        equation = plane().fit(given, y, weights * scale).equation_
+        assert equation.n_samples == rows.sum()
+        np.testing.assert_allclose(equation.constants["value"], expected, 1e-7)
+        np.testing.assert_allclose(
+            equation.covariance, bread @ scores @ scores.T @ bread, 0.01, 1e-7
+        )
+
+
+def test_limits_give_the_fit_of_an_independent_censored_likelihood():
+    X, rng = frame(800, columns="ab")
+    real = 1 + 2 * X["a"] + rng.normal(size=800)
+    floor, ceiling = 0.3 * X["b"], 3.5
+    y, below, above = real.clip(floor, ceiling), real < floor, real > ceiling
+
+    def cost(p):
+        normal = stats.norm(p[0] * X["a"] + p[1], p[2])
+        return -np.select(
+            [below, above], [normal.logcdf(y), normal.logsf(y)], normal.logpdf(y)
+        ).sum()
+
+    best = optimize.minimize(cost, [2, 1, 1]).x
+    equation = plane().fit(X, y, upper_limit=below, lower_limit=above).equation_
+    np.testing.assert_allclose([*equation.constants["value"], equation.scatter], best, 2e-3)
+
+
+def test_errors_in_the_target_and_the_predictors_leave_the_true_slope_and_scatter():
+    X, rng = frame(8000, columns="ab")
+    y_error, X["e"] = rng.uniform(0.1, 0.6, 8000), rng.uniform(0.3, 0.7, 8000)
+    y = 1 + X["a"] - X["b"] + rng.normal(0, 0.5, 8000) + rng.normal(0, y_error)
+    X["a"] += rng.normal(0, X["e"])
+    assert plane().fit(X, y).equation_.constants["value"]["a"] < 0.85
+    for limits in {}, {"upper_limit": y < 0}:
+        model = plane(errors={"a": "e"}).fit(
+            X, y.clip(0) if limits else y, y_error=y_error, **limits
+        )
+        constants = model.equation_.constants
+        assert (abs(constants["value"] - [1, -1, 1]) < 3 * constants["error"]).all()
+        assert model.equation_.scatter == pytest.approx(0.5, 0.06)
+    with pytest.raises(dd.InputError, match="as large as their spread"):
+        plane(errors={"a": "e"}).fit(X.assign(e=2.0), y)
+
+
+def test_groups_widen_the_errors_and_keep_out_columns_that_only_tell_them_apart():
+    X, rng = frame(80)
+    y = X["a"] + rng.normal(0, 0.5, 80)
+    alone = plane().fit(X, y).equation_
+    groups = np.repeat(np.arange(80), 20)
+    copies = X.iloc[groups].reset_index(drop=True) + rng.normal(0, 1e-3, (1600, 5))
+    grouped = plane().fit(copies, y.to_numpy()[groups], groups=groups).equation_
+    assert grouped.columns == ["a"]
+    np.testing.assert_allclose(grouped.constants, alone.constants, 0.12, 1e-3)
+
+
+def test_a_category_gets_offsets_and_always_keeps_a_column():
+    X, rng = frame(900)
+    X["type"] = rng.choice(["E", "Sa", "Sc"], 900, p=[0.2, 0.3, 0.5])
+    y = X["a"] + X["type"].map({"E": -1, "Sa": 0.5, "Sc": 0}) + rng.normal(0, 0.1, 900)
+    model = dd.EquationRegression(always=["e"]).fit(X, y)
+    expected = {"a": 1, "e": 0, "type == 'E'": -1, "type == 'Sa'": 0.5, "intercept": 0}
+    assert dict(model.equation_.constants["value"]) == pytest.approx(expected, abs=0.03)
+    assert all("e" in each.columns for each in model.front_)
+
+
+def test_a_column_that_most_rows_lack_is_found_among_others_that_do():
+    X, rng = frame(2000, columns="abcdefgh")
+    y = X["a"] + X["b"] ** 2 + rng.normal(0, 0.1, 2000)
+    X = X.mask(rng.random(X.shape) < [0.6, 0, *[0.4] * 6])
+    model = dd.EquationRegression().fit(X, y)
+    assert model.equation_.columns == ["a", "b"]
+    assert model.n_samples_ == X["a"].count()
+    np.testing.assert_array_equal(np.isnan(model.predict(X)), X["a"].isna())
+
+
+def test_a_product_is_found_in_a_wide_table():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(800, 120))
+    y = x[:, 7] * x[:, 90] + x[:, 50] + rng.normal(0, 0.3, 800)
+    assert dd.EquationRegression().fit(x, y).equation_.columns == ["x7", "x50", "x90"]
+
+
+def test_noise_gives_a_constant():
+    X, rng = frame(300)
+    y = rng.normal(5, 1, 300)
+    model = dd.EquationRegression().fit(X, y)
+    assert model.equation_.columns == []
+    np.testing.assert_allclose(model.predict(X), y.mean())
+    assert float(model.equation_.expression()) == pytest.approx(y.mean())
+
+
+def test_the_choice_between_twin_columns_is_called_uncertain():
+    X, rng = frame(400, columns="ab")
+    y = np.tile(X["a"] + rng.normal(size=400), 2)
+    X = pd.concat([X, X], ignore_index=True)
+    jitter = rng.normal(0, 0.1, 400)
+    X = X.assign(a=X["a"] + np.r_[jitter, -jitter], b=X["a"] - np.r_[jitter, -jitter])
+    model = plane().fit(X, y)
+    assert model.uncertain_
+    np.testing.assert_allclose(model.column_frequencies_, [0.5, 0.5], atol=0.2)
+
+
+def test_a_row_beyond_the_sample_can_forbid_a_logarithm(monkeypatch):
+    monkeypatch.setattr(estimators, "SAMPLE_ROWS", 200)
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 9, (5000, 1))
+    y = np.log(x[:, 0]) + rng.normal(0, 0.1, 5000)
+    assert "log10" in plane().fit(x, y).equation_.expression()
+    x[17] = -0.2
+    model = plane().fit(x, y)
+    assert model.n_samples_ == 5000
+    assert np.isfinite(model.predict(x)).all()
+
+
+def test_one_form_is_fitted_in_every_class():
+    X, rng = frame(900)
+    X["type"] = np.array(["E", "S"] * 449 + ["odd"] * 2)
+    slopes = X["type"].map({"E": -1.0, "S": 1.0, "odd": 0.0})
+    y = slopes * X["a"] + 3 * (slopes > 0) + rng.normal(0, 0.2, 900)
+    with pytest.warns(dd.DaskdrWarning, match="too few rows.*'odd'"):
+        model = dd.EquationRegression().fit_by(X, y, "type")
+    table = model.constants_by_
+    assert list(table.index) == ["E", "S"]
+    for label in table.index:
+        rows = X["type"] == label
+        expected = np.polyfit(X["a"][rows], y[rows], 1)
+        np.testing.assert_allclose(table.loc[label, ["a", "intercept"]], expected, 1e-6)
+    np.testing.assert_allclose(table["a_error"], 0.2 / 449**0.5, 0.2)
+
+
+def test_the_classifier_gives_log_odds():
+    X, rng = frame(3000)
+    odds = 2 * X["a"] - X["b"] ** 2 + 1
+    labels = np.where(odds + rng.logistic(size=3000) > 0, "red", "blue")
+    model = dd.EquationClassifier().fit(X, labels)
+    assert model.equation_.columns == ["a", "b"]
+    found = X.eval(model.equation_.expression())
+    assert np.sqrt(np.mean((found - odds) ** 2)) < 0.25
+    np.testing.assert_allclose(model.predict_proba(X)[:, 1], 1 / (1 + np.exp(-found)))
+    np.testing.assert_allclose(model.equation_.predict(X), model.predict_proba(X)[:, 1])
+    assert str(model.equation_).startswith("log odds of y == 'red' = ")
+
+
+def test_a_fitted_link_gets_a_closed_form():
+    X, rng = frame(800)
+    y = np.tanh(X["a"] - X["b"]) + rng.normal(0, 0.05, 800)
+    equation = dd.closed_form(dd.IndexRegression(reducer=dd.SIR(n_components=1)).fit(X, y), X, y)
+    assert "index_1" in equation.expression(3)
+    assert equation.scatter < 0.06
+    exact = eval(equation.expression(), {**vars(np), **X})
+    np.testing.assert_allclose(equation.predict(X), exact, 1e-9, 1e-12)
+
+
+def test_the_main_sequence_has_the_slope_of_a_line_fit(shared):
+    catalog = dd.open_catalog(shared / "data/ecalifa_demo.ecsv", where='type == "Sc"')
+    equation = dd.EquationRegression().fit(catalog[["log_Mass"]], catalog["log_SFR_Ha"]).equation_
+    assert equation.constants["value"]["log_Mass"] == pytest.approx(0.855, abs=0.002)
+    assert "(0.855 ± 0.0" in str(equation)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"form": "line"}, "form must be one of"),
+        ({"max_constants": 0}, "max_constants must be"),
+        ({"always": ["z"]}, "names 'z'"),
+        ({"always": ["a", "b"], "max_constants": 2}, "need 3 constants"),
+        ({"log_target": True}, "needs a positive target"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    X, _ = frame(50)
+    with pytest.raises((dd.InputError, dd.ColumnError), match=message):
+        dd.EquationRegression(**options).fit(X, X["c"])
+
+
+test_conventions = scikit_learn_checks(
+    unlike_repeated_rows=[plane(), dd.EquationClassifier(form="plane")]
+)
