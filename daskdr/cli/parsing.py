@@ -58,7 +58,7 @@ def numbers(flag: str, text: str) -> list[float]:
 def grid(flag: str, text: str | None) -> Any:
     """The tuple for START:STOP:COUNT, or the points of a list."""
     if text is None or ":" not in text:
-        return text and numbers(flag, text)
+        return None if text is None else numbers(flag, text)
     try:
         start, stop, count = text.split(":")
         return float(start), float(stop), int(count)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from daskdr.core.arrays import Array
+from daskdr.core.jit import kernel
 from daskdr.core.projection import project
 
 _EVEN_LEVELS = np.linspace(0.025, 0.975, 39)
@@ -95,22 +97,37 @@ class QuantileDistribution:
 
     def cdf(self, y: Array) -> Array:
         """Linear between the quantiles. The outermost lines go on until they reach 0 and 1."""
-        knots = self.quantiles(_LEVELS)
-        above = np.zeros(np.broadcast_shapes(y.shape, (len(knots), 1)), np.intp)
-        for knot in knots.T:
-            above += y >= knot[:, None]
-        above = above.clip(1, len(_LEVELS) - 1)
-        low, high = (np.take_along_axis(knots, at, axis=1) for at in (above - 1, above))
-        with np.errstate(all="ignore"):
-            share = np.where(y == high, 1.0, (y - low) / (high - low))
-            return np.asarray(_LEVELS[above - 1] + share * np.diff(_LEVELS)[above - 1]).clip(0, 1)
+        probabilities = np.empty((len(self._knots), y.shape[1]))
+        _interpolate(self._knots, _LEVELS, np.array(y, float, order="C"), probabilities)
+        return probabilities
 
     def mode(self) -> Array:
         """The middle of the narrowest interval that holds a fifth of the probability."""
-        knots = self.quantiles(_EVEN_LEVELS)
+        knots = self._knots[:, 2:-2]
         low, high = knots[:, :-_MODE_STEPS], knots[:, _MODE_STEPS:]
         narrowest = (high - low).argmin(axis=1)[:, None]
         return np.take_along_axis((low + high) / 2, narrowest, axis=1)[:, 0]
+
+    @cached_property
+    def _knots(self) -> Array:
+        return np.array(self.quantiles(_LEVELS), float, order="C")
+
+
+@kernel
+def _interpolate(knots: Array, levels: Array, y: Array, probabilities: Array) -> None:
+    for i in range(len(knots)):
+        above = 1
+        for j in range(y.shape[1]):
+            # Each search starts where the last ended, since the values of a row mostly rise.
+            value = y[min(i, len(y) - 1), j]
+            while above < len(levels) - 1 and value >= knots[i, above]:
+                above += 1
+            while above > 1 and value < knots[i, above - 1]:
+                above -= 1
+            low, high = knots[i, above - 1], knots[i, above]
+            share = 1.0 if value == high else (value - low) / (high - low)
+            level = levels[above - 1] + share * (levels[above] - levels[above - 1])
+            probabilities[i, j] = 0.0 if level < 0 else 1.0 if level > 1 else level
 
 
 @dataclass(frozen=True)

@@ -219,7 +219,7 @@ class Regressor(RegressorMixin, Predictor):
             The true values.
         sample_weight : Catalog or array-like, optional
             A weight for each row.
-        upper_limit, lower_limit : column of booleans, optional
+        upper_limit, lower_limit : Catalog or array-like of bool, optional
             Where true, the real value lies below or above y. R² is then that of the real values,
             as estimated from up to 200,000 rows.
 

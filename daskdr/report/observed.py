@@ -179,17 +179,30 @@ def sample(
     ----------
     model : estimator
         A fitted index model.
-    X, y, sample_weight : as in `fit`
-        The rows, their true values and, if not None, their weights.
-    upper_limit, lower_limit : column of booleans, optional
+    X : Catalog, array, DataFrame, or a Dask or xarray object
+        The rows.
+    y : Catalog or array-like
+        The true values.
+    sample_weight : Catalog or array-like, optional
+        A weight for each row.
+    upper_limit, lower_limit : Catalog or array-like of bool, optional
         Where true, the real value lies below or above y. Figures draw these rows as arrows.
-    y_error : column of floats, optional
+    y_error : Catalog or array-like, optional
         The standard errors of y, which the coverage and the PIT allow for.
 
     Returns
     -------
     Observed
         Up to 10,000 of the rows that the model predicts.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> X = np.random.default_rng(0).normal(size=(500, 3))
+    >>> y = np.tanh(X[:, 0] + X[:, 1])
+    >>> model = daskdr.IndexRegression().fit(X, y)
+    >>> rows = daskdr.plot.sample(model, X, np.maximum(y, -0.5), upper_limit=y < -0.5)
+    >>> ax = daskdr.plot.predicted_against_true(model, rows)
     """
     beside = {"upper_limit": upper_limit, "lower_limit": lower_limit, "y_error": y_error}
     return Observed.of(model, X, y, sample_weight=sample_weight, **beside)

@@ -129,7 +129,7 @@ def evaluate(
     --------
     >>> import daskdr, numpy as np
     >>> x, noise = np.random.default_rng(0).normal(size=(2, 2000))
-    >>> table = daskdr.open_catalog({"x": x, "y": x + 0.1 * noise})
+    >>> table = daskdr.open_catalog({"x": x, "y": np.tanh(x) + 0.1 * noise})
     >>> model = daskdr.IndexRegression().fit(table["x"], table["y"])
     >>> scores = daskdr.evaluate(model, table, bins={"x": [0]})
     >>> [round(each["rmse"], 1) for each in scores["bins"]["x"]]

@@ -124,7 +124,7 @@ def predict(
     --------
     >>> import daskdr, numpy as np
     >>> x, noise = np.random.default_rng(0).normal(size=(2, 500))
-    >>> table = daskdr.open_catalog({"x": x, "y": x + 0.1 * noise})
+    >>> table = daskdr.open_catalog({"x": x, "y": np.tanh(x) + 0.1 * noise})
     >>> model = daskdr.IndexRegression().fit(table["x"], table["y"])
     >>> daskdr.predict(model, table, "densities.hdf5", density=(-5, 5, 101)).columns
     ('prediction', 'index_1', 'density')

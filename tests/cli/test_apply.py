@@ -46,12 +46,42 @@ def test_quantiles_flags_and_imputation(daskdr, fitted):
     quantiles = written[["quantile_0.05", "quantile_0.5", "quantile_0.95"]].to_numpy()
     assert (np.diff(quantiles) >= 0).all()
     assert 0.87 < table.rate.between(quantiles[:, 0], quantiles[:, 2]).mean() < 0.93
-    assert written.outside[0]
+    assert written.outside[[0, 3, 4]].all()
     assert written.outside.mean() < 0.02
     assert np.flatnonzero(written.imputed).tolist() == [3, 4]
     assert written.notna().all(axis=None)
     by_mass = library.load(fitted).predict(table.assign(g=table.r + 0.7))
     np.testing.assert_allclose(written.prediction[[3, 4]], by_mass[[3, 4]], atol=0.15)
+
+
+def test_densities_and_bins_from_the_command_line(daskdr, fitted, catalog):
+    run = daskdr("predict", fitted, catalog, "-o", "p.csv", "--density", "-1:5:3", "--mode")
+    assert list(read("p.csv"))[2:] == ["mode", "density_-1", "density_2", "density_5"]
+    assert "2 of 1,500 rows lack a predictor" in run.err
+    assert "--impute" in run.err
+    bins = ["--bins", "size=4,6", "--bins", "mass >= 10", "--bins", "(g >= r) * size=5"]
+    scores = daskdr("evaluate", fitted, catalog, *bins, "--density", "1:5:81", "--json").json
+    assert {name: len(each) for name, each in scores["bins"].items()} == {
+        "size": 3,
+        "mass >= 10": 2,
+        "(g >= r) * size": 2,
+    }
+    assert scores["density_grid"] == [1, 5, 81]
+
+
+@pytest.mark.parametrize(
+    "option", [("--bins", "size=a"), ("--bins", "kind=1"), ("--density", "0:3"), ("--density", "")]
+)
+def test_bad_bins_and_grids_are_refused(daskdr, fitted, catalog, option):
+    assert daskdr("evaluate", fitted, catalog, *option).status == 2
+
+
+def test_classes_are_scored_in_bins_and_have_no_density(daskdr, classifier, catalog):
+    scores = daskdr("evaluate", classifier, catalog, "--bins", "size=5", "--json").json
+    right = sum(each["accuracy"] * each["rows"] for each in scores["bins"]["size"])
+    assert right == pytest.approx(scores["accuracy"] * scores["rows_used"])
+    assert "5 and above" in daskdr("evaluate", classifier, catalog, "--bins", "size=5").out
+    assert "no --mode" in daskdr("predict", classifier, catalog, "-o", "p.csv", "--mode").err
 
 
 def test_a_filter_and_an_empty_result(daskdr, fitted, catalog):

@@ -94,3 +94,23 @@ def test_a_figure_that_does_not_apply_says_why(analyses):
 )
 def test_a_value_is_rounded_to_its_error(value, error, text):
     assert with_error(value, error) == text
+
+
+def test_limits_are_arrows_and_not_dots(analyses):
+    model, table = analyses["pipeline"].model, galaxies(200, seed=5).drop([3, 4])
+    faint = table.rate < 2.5
+    rows = plot.sample(model, table, table.rate.clip(2.5), upper_limit=faint)
+    ways = {"link": (0, -1), "predicted_against_true": (-1, 0), "residuals": (0, 1)}
+    for name, way in ways.items():
+        arrows, dots = getattr(plot, name)(model, rows, ax=new_axes()).lines[:2]
+        assert (len(arrows.get_xdata()), len(dots.get_xdata())) == (faint.sum(), (~faint).sum())
+        assert tuple(arrows.get_marker().vertices[1]) == way
+
+
+def test_scores_are_drawn_in_the_bins_of_a_column(analyses):
+    model, table = analyses["pipeline"].model, galaxies(200, seed=5).drop([3, 4])
+    ax = plot.scores_in_bins(model, table, table.rate, by="mass", edges=[10], ax=new_axes())
+    squares = ((model.predict(table) - table.rate) ** 2).groupby(table.mass >= 10).mean()
+    np.testing.assert_allclose(list(ax.containers[0][0].get_ydata()), np.sqrt(squares))
+    with pytest.raises(ValueError, match="by must be one of"):
+        plot.scores_in_bins(model, table, table.rate, by="colour", ax=new_axes())

@@ -157,6 +157,31 @@ def pit(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = None)
 
     The band holds 95% of the bins of a flat histogram. Peaks at both ends mean densities that are
     too narrow, a hump too wide, and a slope a bias.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted index model, such as an `IndexRegression` or an `IndexRegressionCV`.
+    X : Catalog, array, DataFrame, or a Dask or xarray object
+        The rows, of which a sample is drawn; or the `training` or `scored` rows of an `Analysis`.
+    y : Catalog or array-like, optional
+        The true values, unless X comes from an `Analysis`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn in.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 4))
+    >>> y = np.tanh(X[:, 0] + X[:, 1]) + 0.1 * rng.normal(size=500)
+    >>> model = daskdr.IndexRegression().fit(X, y)
+    >>> ax = daskdr.plot.pit(model, X, y)
     """
     observed, ax = _of_regression(model, X, y), style.axes(ax)
     scores = pit_scores(observed)
@@ -166,7 +191,14 @@ def pit(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = None)
     ax.axhspan(1 - chance, 1 + chance, color=style.MUTED, alpha=0.45, linewidth=0)
     ax.axhline(1, color=style.INK, linewidth=0.8, linestyle="--")
     name = f"KS distance {scores['pit_ks']:.3f}"
-    ax.stairs(heights, np.linspace(0, 1, len(heights) + 1), color=style.DATA, lw=1.6, label=name)
+    ax.stairs(
+        heights,
+        np.linspace(0, 1, len(heights) + 1),
+        baseline=None,
+        color=style.DATA,
+        lw=1.6,
+        label=name,
+    )
     style.legend(ax, "upper center")
     ax.set(xlim=(0, 1), ylim=(0, 1.25 * max(heights.max(), 1 + chance)))
     ax.set(xlabel="Probability below the true value (PIT)", ylabel="Density")
@@ -185,8 +217,36 @@ def scores_in_bins(
 ) -> Axes:
     """The RMSE, the robust scatter and the bias in bins, each drawn at the bin's median.
 
-    The bins are those of the prediction, or of the target or selected column that `by` names. They
-    are equally filled unless `edges` are given. If `relative`, residuals are over 1 + y.
+    Parameters
+    ----------
+    model : estimator
+        A fitted index model, such as an `IndexRegression` or an `IndexRegressionCV`.
+    X : Catalog, array, DataFrame, or a Dask or xarray object
+        The rows, of which a sample is drawn; or the `training` or `scored` rows of an `Analysis`.
+    y : Catalog or array-like, optional
+        The true values, unless X comes from an `Analysis`.
+    by : str, optional
+        The target or a selected column, whose bins replace those of the prediction.
+    edges : array-like, optional
+        The edges of the bins. By default they are equally filled.
+    relative : bool, default False
+        Divide each residual by 1 + the true value.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn in.
+
+    Examples
+    --------
+    >>> import numpy as np, daskdr
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 4))
+    >>> y = np.tanh(X[:, 0] + X[:, 1]) + 0.1 * rng.normal(size=500)
+    >>> model = daskdr.IndexRegression().fit(X, y)
+    >>> ax = daskdr.plot.scores_in_bins(model, X, y)
     """
     observed = _of_regression(model, X, y)
     fitted = observed.model
