@@ -173,7 +173,7 @@ def sample(
     lower_limit: Any = None,
     y_error: Any = None,
 ) -> Observed:
-    """Rows to pass to any figure in place of X and y, from one read.
+    """Read a sample once, to pass to any figure in place of X and y.
 
     Parameters
     ----------
