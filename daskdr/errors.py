@@ -160,6 +160,18 @@ def diverting_warnings(handler: Callable[[str], object]) -> AbstractContextManag
 
 
 @contextmanager
+def holding_warnings() -> Iterator[list[str]]:
+    """Keep this job's `DaskdrWarning` messages until the end, so that some can be withdrawn."""
+    held: list[str] = []
+    try:
+        with diverting_warnings(held.append):
+            yield held
+    finally:
+        for message in held:
+            warn(message)
+
+
+@contextmanager
 def ignoring_warnings(category: type[Warning] = Warning, message: str = "") -> Iterator[None]:
     """Hide this job's warnings of a category, whose text starts with the pattern `message`.
 

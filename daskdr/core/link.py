@@ -131,6 +131,34 @@ def _interpolate(knots: Array, levels: Array, y: Array, probabilities: Array) ->
 
 
 @dataclass(frozen=True)
+class NormalDistribution:
+    """A normal distribution in each row."""
+
+    means: Array
+    deviations: Array
+
+    def quantiles(self, levels: Array) -> Array:
+        """(n, levels)"""
+        from scipy.special import ndtri
+
+        return np.asarray(self.means[:, None] + self.deviations[:, None] * ndtri(levels))
+
+    def deviation(self) -> Array:
+        """(n,)"""
+        return self.deviations
+
+    def cdf(self, y: Array) -> Array:
+        """(n, m)"""
+        from scipy.special import ndtr
+
+        return np.asarray(ndtr((y - self.means[:, None]) / self.deviations[:, None]))
+
+    def mode(self) -> Array:
+        """(n,)"""
+        return self.means
+
+
+@dataclass(frozen=True)
 class WidenedLink:
     """A link whose distributions are stretched about their medians by `factor`.
 

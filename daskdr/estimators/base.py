@@ -61,8 +61,8 @@ class Estimator(BaseEstimator):
         takes_several = rows is X or self.__sklearn_tags__().target_tags.multi_output
         if len(rows.targets) > 1 and not takes_several:
             raise InputError(f"{type(self).__name__} takes one target, not {len(rows.targets)}.")
-        self._fit_rows(rows)
-        self._remember(rows.inputs)
+        final = self._fit_rows(rows)
+        self._remember((final if isinstance(final, Rows) else rows).inputs)
         return self
 
     def _open_rows(self, X: Any, y: Any, sample_weight: Any, groups: Any, **split: Any) -> Rows:
@@ -92,6 +92,7 @@ class Estimator(BaseEstimator):
         return ()
 
     def _fit_rows(self, rows: Rows) -> object:
+        """Fit. A fit that ends on other rows than these returns them."""
         raise NotImplementedError
 
     def _remember(self, inputs: Inputs) -> None:

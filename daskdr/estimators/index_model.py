@@ -17,14 +17,15 @@ from daskdr.core.link import ProjectedLink, WidenedLink, along_axes
 from daskdr.core.moments import Moments
 from daskdr.core.projection import MAX_IMPUTED_COLUMNS, Directions, index_names, indices_of
 from daskdr.core.reduction.spectrum import unit_variance
-from daskdr.errors import InputError
-from daskdr.estimators.base import GroupedEstimator
+from daskdr.errors import InputError, holding_warnings
+from daskdr.estimators.base import GroupedEstimator, LimitsEstimator
 from daskdr.estimators.options import instance_of, whole_number
 from daskdr.estimators.predictors import Classifier, Predictor, Regressor
-from daskdr.estimators.reduction.base import Reducer, warn_unused
+from daskdr.estimators.reduction.base import Reading, Reducer, warn_unused
 from daskdr.estimators.reduction.sliced import new_reducer
 from daskdr.estimators.search.columns import ColumnTreatment
 from daskdr.estimators.selection.base import Selector
+from daskdr.passes.limits import RealTarget
 from daskdr.passes.model import FittedModel
 from daskdr.passes.rows import Rows
 from daskdr.passes.sample import sample_rows
@@ -201,6 +202,23 @@ class IndexModel(IndexPredictor):
         other._fit_link(rows, self.full_reducer_, np.arange(rows.n_features), None)
         return other
 
+    def fit_and_keep_rows(self, rows: Rows) -> Rows:
+        """Fit, and return the rows of the final model.
+
+        Parameters
+        ----------
+        rows : Rows
+            The rows, as `analyze` opens them.
+
+        Returns
+        -------
+        Rows
+            `rows`, unless columns that end unused have gaps. It is then every row that is complete
+            in the others, with the same split, and with those columns made constant.
+        """
+        self._check_parameters()
+        return self._fit_rows(rows)
+
     def for_target(self, rows: Rows, position: int) -> Self:
         """The same indices with the link of another target, given the rows of this fit.
 
@@ -246,35 +264,63 @@ class IndexModel(IndexPredictor):
     def _side_columns(self) -> Sequence[str]:
         return () if self.reducer is None else tuple(self.reducer._side_columns())
 
-    def _fit_rows(self, rows: Rows) -> None:
-        self.columns_ = None if self.columns is None else clone(self.columns).fit(rows)
-        treated = rows
-        if self.columns_:
-            treated = rows.project(self.columns_.treatment_.apply, rows.names)
-        reducer = new_reducer(self.reducer)
+    def _fit_rows(self, rows: Rows) -> Rows:
+        reducer: Reducer = new_reducer(self.reducer)
+        every = np.arange(rows.n_features)
         selects_for_each = self.selector is not None and len(rows.targets) > 1
         also = reducer._needs_of_each_target() if selects_for_each else None
-        summary = reducer._summarize(treated, also)
-        self.full_reducer_ = clone(reducer)._fit_summary(summary, treated)
-        self.selector_, support = None, np.ones(rows.n_features, bool)
-        if self.selector is not None:
-            self.selector_ = clone(self.selector)._select(summary, treated, self.full_reducer_)
-            support = self.selector_.get_support()
-        elif self.features is not None:
-            last = rows.n_features - 1
-            given = [whole_number("Each of the features", j, 0, last) for j in self.features]
-            if not (support := np.isin(np.arange(rows.n_features), given)).any():
-                raise InputError("features is empty: give the position of at least one column.")
-        chosen = np.flatnonzero(support)
-        if support.all():
+        with holding_warnings() as held:
+            self.columns_ = None if self.columns is None else clone(self.columns).fit(rows)
+            first = reducer._read(rows, also, partial(self._treated, used=every))
+            if first.rows is not rows:
+                rows.selection.withdraw_note(held)
+            self.full_reducer_ = clone(reducer)._fit_summary(first.summary, first.summarized)
+            rows, used = first.rows, self._select(first)
+            if idle := reducer._costly_columns(rows, first.summary, used):
+                rows.selection.withdraw_note(held)
+                rows = rows.blanked(idle)
+        # New rows need not have a column that was set aside for its gaps.
+        used = np.setdiff1d(used, rows.blank_features)
+        real, summary = first.real_target, first.summary
+        if len(used) == len(every):
             reducer = self.full_reducer_
+        elif idle or real:
+            real = reducer._real_target(narrow := self._treated(rows, used))
+            summary = reducer._summarize(narrow := real.drawn() if real else narrow, also)
+            reducer._fit_summary(summary, narrow)
         else:
-            summary = summary.columns(chosen)
-            reducer._fit_summary(summary, treated.columns(chosen))
+            summary = summary.columns(used)
+            reducer._fit_summary(summary, first.summarized.columns(used))
         unused = {*self.full_reducer_.redundant_} - {*summary.names} | {*reducer.redundant_}
         warn_unused([name for name in rows.names if name in unused])
         self.target_axes_ = _target_axes(reducer, summary)
-        self._fit_link(rows.one_target(rows.target_position or 0), reducer, chosen, summary.total)
+        self._fit_link(
+            rows.one_target(rows.target_position or 0), reducer, used, summary.total, real=real
+        )
+        return rows
+
+    def _treated(self, rows: Rows, used: Array) -> Rows:
+        rows = rows.columns(used)
+        if not self.columns_:
+            return rows
+        treat = partial(indices_of, self.columns_.treatment_.take(used), None)
+        return rows.project(treat, rows.names)
+
+    def _select(self, reading: Reading) -> Array:
+        """The positions of the chosen columns."""
+        self.selector_, every = None, np.arange(reading.rows.n_features)
+        if self.selector is not None:
+            selector = clone(self.selector)
+            self.selector_ = selector._select(
+                reading.summary, reading.summarized, self.full_reducer_
+            )
+            return np.flatnonzero(self.selector_.get_support())
+        if self.features is None:
+            return every
+        given = [whole_number("Each of the features", j, 0, len(every) - 1) for j in self.features]
+        if not given:
+            raise InputError("features is empty: give the position of at least one column.")
+        return np.unique(given)
 
     def _fit_link(
         self,
@@ -283,16 +329,20 @@ class IndexModel(IndexPredictor):
         used: Array,
         moments: Moments | None,
         fit: Callable[[Predictor, Rows], Predictor] = Predictor.fit,
+        real: RealTarget | None = None,
     ) -> None:
         """Make the model from a `reducer` that was fitted to the `used` columns, and a smoother.
 
         `moments` are those of the used columns, as treated. `fit` fits the smoother to the indices.
+        `real` is the censored fit of those columns, if it is at hand.
         """
         treatment = self.columns_.treatment_.take(used) if self.columns_ else None
         directions = Directions(reducer.mean_, reducer.components_)
         names = index_names(len(reducer.components_))
-        indices = partial(indices_of, treatment, directions)
-        indexed = rows.columns(used).project(indices, names, standardized=True)
+        terms = self._treated(rows, used)
+        if real := real or reducer._real_target(terms):
+            terms = real.expected()
+        indexed = terms.project(directions.project, names, standardized=True)
         every_axes = getattr(self, "target_axes_", None)
         axes = every_axes[rows.target_position or 0] if every_axes else np.eye(len(names))
         own = indexed
@@ -307,6 +357,8 @@ class IndexModel(IndexPredictor):
             assert shown.y is not None
             weights = np.ones(len(shown)) if shown.weight is None else shown.weight
             link = ProjectedLink(link, axes, shown.x, shown.y, weights)
+        if real:
+            link = real.intrinsic(link, directions)
         if moments is not None and len(used) <= MAX_IMPUTED_COLUMNS:
             directions = replace(directions, covariance=moments.covariance)
         self.model_ = FittedModel(rows.inputs, used, treatment, directions, link)
@@ -326,7 +378,7 @@ def _target_axes(reducer: Reducer, summary: Summary) -> list[Array] | None:
     return [unit_variance(axes, among) for axes in fitted]
 
 
-class IndexRegression(IndexModel, Regressor):
+class IndexRegression(IndexModel, LimitsEstimator, Regressor):
     """Predict y as a smooth function of a few linear combinations of the columns.
 
     Clean predictors are read twice, the second time only if selected.

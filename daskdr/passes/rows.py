@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -120,6 +120,12 @@ class Rows:
     target_limits: tuple[float, float] | None = None
     presumed_complete: bool = False
     """Whether a pass over the target may precede the screening. See `scan_planned`."""
+    blanks: frozenset[str] = frozenset()
+    """The columns that are read as constants."""
+    completion: Callable[[RowBlock], RowBlock] | None = None
+    """Makes ordinary rows of those with limits or errors. It precedes the `functions`."""
+    information: float = 1.0
+    """The share of their count that the completed rows are worth in tests and criteria."""
     cache: _Cache = field(default_factory=_Cache)
 
     @property
@@ -141,6 +147,11 @@ class Rows:
     def variables(self, role: str) -> tuple[Variable, ...]:
         """What is read for a role, whatever this view takes of it; nothing if it was not given."""
         return self.aligned.readers[role].variables if role in self.aligned.readers else ()
+
+    @property
+    def blank_features(self) -> list[int]:
+        """The positions of the features that `blanked` made constant."""
+        return [j for j, name in enumerate(self.names) if name in self.blanks]
 
     @property
     def catalog(self) -> Catalog:
@@ -165,12 +176,12 @@ class Rows:
     @property
     def has_limits(self) -> bool:
         """Whether blocks carry `limit`."""
-        return not self.aligned.readers.keys().isdisjoint(LIMIT_ROLES)
+        return not (self.completion or self.aligned.readers.keys().isdisjoint(LIMIT_ROLES))
 
     @property
     def has_errors(self) -> bool:
         """Whether blocks carry `y_error`."""
-        return "y_error" in self.aligned.readers
+        return "y_error" in self.aligned.readers and not self.completion
 
     @property
     def fits_gaps(self) -> bool:
@@ -227,7 +238,7 @@ class Rows:
             sample_dims=source.layout.dims if source.layout else None,
             classes=self.classes,
             n_samples=counts.n_train,
-            n_effective=counts.weight**2 / counts.squared_weight,
+            n_effective=self.information * counts.weight**2 / counts.squared_weight,
             missing_counts=selection.missing_counts,
             levels=self.levels,
             fits_gaps=self.fits_gaps,
@@ -245,7 +256,7 @@ class Rows:
     @property
     def target_view(self) -> Hashable:
         """The same for all views whose responses are the same."""
-        return self.test, self.target_position, self.target_limits
+        return self.test, self.target_position, self.target_limits, self.completion
 
     def held_out(self) -> Rows:
         """The test rows."""
@@ -265,23 +276,34 @@ class Rows:
         if chosen == list(range(self.n_features)):
             return self
         features = tuple(self.features[j] for j in chosen)
-        if self.functions:
+        if self.functions or self.completion:
             pick = partial(np.take, indices=chosen, axis=1)
             return replace(self, features=features, functions=(*self.functions, pick))
         stored = self.stored_columns or range(self.n_features)
         return replace(self, features=features, stored_columns=tuple(stored[j] for j in chosen))
 
-    def reopened(self, positions: Sequence[int] | Array) -> Rows:
-        """Some stored features, to be screened anew: gaps in the others cost no rows.
+    def blanked(self, constants: Mapping[str, float]) -> Rows:
+        """With these features and side columns made constant, and every feature in its place.
 
+        The rows are to be screened anew, and gaps in those columns then cost none of them.
         A row that was held out still is.
         """
-        assert not self.functions
-        narrow = self.catalog.of(self.features[j] for j in positions)
-        aligned = self.aligned.with_role("X", narrow)
-        return replace(
-            self, aligned=aligned, features=narrow.variables, stored_columns=None, cache=_Cache()
-        )
+        aligned = self.aligned
+        for role in aligned.catalogs.keys() & {"X", "side"}:
+            catalog = aligned.catalogs[role]
+            variables = (
+                Variable(each.name, repr(float(constants[each.name])))
+                if each.name in constants
+                else each
+                for each in catalog.variables
+            )
+            aligned = aligned.with_role(role, catalog.of(variables))
+        return replace(self, aligned=aligned, blanks=self.blanks.union(constants), cache=_Cache())
+
+    def completed(self, step: Callable[[RowBlock], RowBlock], information: float) -> Rows:
+        """The rows that `step` makes of this view's blocks, free of limits and errors."""
+        completion = partial(_in_turn, self._view, step)
+        return replace(self, completion=completion, information=information, functions=())
 
     def project(
         self,
@@ -322,6 +344,8 @@ class Rows:
         label: str,
     ) -> Summary:
         """A pass that reads y, its limits and errors, and the weights. It must not use the keys."""
+        if self.completion:  # A completed target depends on x.
+            return self.scan(summarize, merge, label=label)
         aligned = self.aligned
         readers = {role: each for role, each in aligned.readers.items() if role in TARGET_ROLES}
         if self.n_blocks > 1:
@@ -370,7 +394,8 @@ class Rows:
 
     @property
     def _view(self) -> Callable[[RowBlock], RowBlock]:
-        return partial(_viewed, self.functions, self.target_position, self.target_limits)
+        view = partial(_viewed, self.functions, self.target_position, self.target_limits)
+        return partial(_in_turn, self.completion, view) if self.completion else view
 
     @property
     def _may_screen(self) -> bool:
@@ -451,6 +476,12 @@ def _joined_targets(blocks: list[RowBlock]) -> RowBlock:
         if getattr(blocks[0], name) is not None
     }
     return replace(blocks[0], **joined)
+
+
+def _in_turn(
+    first: Callable[[RowBlock], RowBlock], second: Callable[[RowBlock], RowBlock], block: RowBlock
+) -> RowBlock:
+    return second(first(block))
 
 
 def _viewed(

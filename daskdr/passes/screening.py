@@ -135,6 +135,23 @@ class Selection:
         """The same for the values that look like codes, but were kept as data."""
         return self._by_column(Findings.doubtful)
 
+    @property
+    def note(self) -> str:
+        """What the screening announced of the rows that it left out, and of codes; if anything."""
+        counts, notes = self.counts, []
+        if counts.n_dropped:
+            share = f"{counts.n_dropped:,} of {counts.n_rows:,} rows"
+            notes.append(f"Left out {share} for missing values in {_lacked(self)}.")
+        if found := self.found_codes:
+            codes = [f"{code:.15g} in {name}" for name in found for code in found[name]]
+            notes.append(f"Read as missing-value codes: {listed(codes)}.")
+        return " ".join(notes)
+
+    def withdraw_note(self, held: list[str]) -> None:
+        """Take that note from some held warnings, since another screening has replaced this one."""
+        if self.note in held:
+            held.remove(self.note)
+
     def codes(self, role: str) -> Codes:
         """The codes with which a model should read new rows."""
         if role not in self.stated:
@@ -176,7 +193,8 @@ def screen_rows(
     only_block = None if roles is None else rules.marked(roles, marks.load(0), test=False)
     selection = Selection(counts, aligned.readers, readers, rules, marks, only_block)
     _check(selection)
-    _announce(selection)
+    if selection.note:
+        warn(selection.note)
     return selection, result
 
 
@@ -361,18 +379,6 @@ def _lacked(selection: Selection) -> str:
         lacked["every predictor"] = selection.counts.n_empty
     worst = sorted(lacked.items(), key=lambda item: -item[1])
     return listed(f"{name} ({count:,})" for name, count in worst if count)
-
-
-def _announce(selection: Selection) -> None:
-    counts, notes = selection.counts, []
-    if counts.n_dropped:
-        share = f"{counts.n_dropped:,} of {counts.n_rows:,} rows"
-        notes.append(f"Left out {share} for missing values in {_lacked(selection)}.")
-    if found := selection.found_codes:
-        codes = [f"{code:.15g} in {name}" for name in found for code in found[name]]
-        notes.append(f"Read as missing-value codes: {listed(codes)}.")
-    if notes:
-        warn(" ".join(notes))
 
 
 def _why_empty(selection: Selection, columns: str) -> str:

@@ -39,7 +39,10 @@ def coefficient_errors(model: IndexPredictor, rows: Rows) -> Array | None:
     if len(used) <= _MOST_BOOTSTRAPPED_COLUMNS:
         with supporting_fit("Bootstrap"):
             errors[:, used] = _bootstrap(model.reducer_, rows.columns(used))
-            return errors
+            # The bootstrap takes completed limits for measurements, which they are not.
+            counts = rows.counts
+            limits = (counts.n_upper_limits + counts.n_lower_limits) / counts.n_train
+            return np.asarray(errors / np.sqrt(1 - limits))
     return None
 
 
@@ -49,6 +52,8 @@ def note_curved_columns(model: IndexPredictor, sample: Sample, errors: Array | N
     `sample` holds training rows with every feature, and `errors` are `coefficient_errors`.
     """
     if errors is None or not isinstance(model, IndexModel) or len(sample) < _FEWEST_JUDGED:
+        return
+    if sample.limit is not None:  # Slices of the recorded values are not those of the fit.
         return
     reducer, fitted, sample = model.reducer_, model.model_, sample.ordered()
     if not reducer._first_moment or reducer._is_penalized(model.n_samples_, len(fitted.used)):

@@ -105,10 +105,10 @@ def test_incomplete_rows_are_counted_left_out_and_predict_nan(table):
     dirty = frame(X, y)
     dirty.loc[::50, ["g", "r"]] = -9999
     dirty.loc[7, "noise"], dirty.loc[8, "g-i"], dirty.loc[9, "y"] = np.nan, np.inf, np.nan
-    clean = dirty.drop([7, 8, 9, *range(0, N, 50)])
-    with pytest.warns(daskdr.DaskdrWarning, match="27 of 1,200 rows.*-9999 in g"):
+    clean = dirty.drop([8, 9, *range(0, N, 50)]).fillna({"noise": 0.0})  # That column ends unused.
+    with pytest.warns(daskdr.DaskdrWarning, match="26 of 1,200 rows.*-9999 in g"):
         model = pipeline().fit(dirty[NAMES], dirty["y"])
-    assert model.missing_counts_ == {"g": 24, "r": 24, "g-i": 1, "noise": 1, "y": 1}
+    assert model.missing_counts_ == {"g": 24, "r": 24, "g-i": 1, "y": 1}
     assert_same_fit(model, pipeline().fit(clean[NAMES], clean["y"]), X)
     lacking = np.flatnonzero(np.isnan(model.predict(dirty)))
     assert lacking.tolist() == sorted([8, *range(0, N, 50)])
@@ -123,12 +123,12 @@ def test_a_code_that_the_fit_never_met_is_still_missing(table):
 
 
 @quiet
-@pytest.mark.parametrize(("dirty", "reads"), [(False, 2), (True, 3)])
+@pytest.mark.parametrize(("dirty", "reads"), [(None, 2), ((0, 2), 3), ((4, 1), 5)])
 @pytest.mark.parametrize("n_submodels", [20, 50_000])
 def test_reads_of_the_predictors(table, dirty, reads, n_submodels):
     X, y = table
-    if dirty:
-        X[5, 4], X[::40, 1] = np.nan, -9999
+    if dirty:  # Columns 0 and 2 are selected. Gaps in the others call for a second fit.
+        X[5, dirty[0]], X[::40, dirty[1]] = np.nan, -9999
     seen = Counter()
 
     def count(block, block_id=None):

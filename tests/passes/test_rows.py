@@ -122,13 +122,13 @@ def test_one_common_row_takes_its_share_of_the_sample(table, seed):
     assert np.mean(sample.y == 0.5) == pytest.approx(0.3, abs=0.05)
 
 
-def test_reopened_rows_regain_those_that_lacked_other_columns(table):
+def test_rows_with_a_blanked_column_regain_those_that_lacked_it(table):
     X, y = table
     X[::2, 1] = np.nan
     rows = open_rows(X, y, test_fraction=0.2)
     with pytest.warns(DaskdrWarning):
         test = sample_rows(rows.held_out(), 10**6)
-    narrow = rows.reopened([0, 2])
+    narrow = rows.blanked({"x1": 0.0})
     assert narrow.screen().counts.n_dropped == 0
     assert set(sample_rows(narrow.held_out(), 10**6).y) & set(y[1::2]) == set(test.y)
 

@@ -140,6 +140,7 @@ CASES = {name: lambda name=name: fitted(getattr(dd, name)()) for name in PLAIN} 
     "bagged": lambda: fitted(dd.BaggedSIR(n_resamples=5)),
     "alternating": lambda: fitted(dd.AlternatingSIR(n_slices=5), target=BOTH),
     "series_of_curves": lambda: fitted(dd.SeriesIR(grid=[1, 2, 4, 5])),
+    "limits": lambda: fitted(dd.IndexRegression(), lower_limit="red", y_error="g_err"),
     "several_targets": several_targets,
     "pooled": lambda: fitted(dd.SIR(n_components=2, n_slices=[4, 8]), sample_weight="w"),
     "redundant": lambda: fitted(dd.SIR(), [*COLUMNS, "g_err"], "kind"),

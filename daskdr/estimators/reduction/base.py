@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import TransformerMixin
@@ -21,12 +21,13 @@ from daskdr.core.reduction.spectrum import (
     solve_factor,
 )
 from daskdr.core.reduction.whitening import Whitening, varying, whiten
-from daskdr.errors import InputError, listed, warn
+from daskdr.errors import InputError, holding_warnings, listed, warn
 from daskdr.estimators.base import Estimator
 from daskdr.estimators.options import parameter_name, whole_number
+from daskdr.passes.limits import RealTarget
 from daskdr.passes.moments import read_summary
 from daskdr.passes.rows import Rows
-from daskdr.passes.statistics import Errors, Needs, cells_table
+from daskdr.passes.statistics import Errors, Needs, cells_table, error_positions
 from daskdr.passes.summary import Summary
 
 if TYPE_CHECKING:
@@ -53,6 +54,16 @@ class TooFewRowsError(InputError):
     >>> model.components_.shape
     (1, 60)
     """
+
+
+class Reading(NamedTuple):
+    """A reducer's summary, and the rows behind it."""
+
+    rows: Rows
+    real_target: RealTarget | None
+    summarized: Rows
+    """The rows as the summary saw them: treated, and with their limits completed."""
+    summary: Summary
 
 
 class Reducer(TransformerMixin, Estimator):
@@ -83,7 +94,17 @@ class Reducer(TransformerMixin, Estimator):
     n_components: int | str
     errors: Mapping[str, str] | None = None
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        upper_limit: Any = None,
+        lower_limit: Any = None,
+        y_error: Any = None,
+    ) -> Self:
         """Read the rows and fit, or fit from a `Summary` without reading anything.
 
         Parameters
@@ -96,15 +117,21 @@ class Reducer(TransformerMixin, Estimator):
             A weight for each row.
         groups : Catalog or array-like, optional
             A label for each row. Rows that share one stay together in folds and resamples.
+        upper_limit, lower_limit : Catalog or array-like of bool, optional
+            True where the real value lies below, or above, its `y`. First-moment reducers take
+            limits, for one more read of X.
+        y_error : Catalog or array-like, optional
+            The standard errors of `y`, which weight the rows. The same reducers take them.
 
         Returns
         -------
         self
             The fitted estimator.
         """
+        roles = {"upper_limit": upper_limit, "lower_limit": lower_limit, "y_error": y_error}
         if not isinstance(X, Summary):
-            return self._fit(X, y, sample_weight, groups)
-        refuse_beside_summary(y, sample_weight, groups)
+            return self._fit(X, y, sample_weight, groups, **roles)
+        refuse_beside_summary(y, sample_weight, groups, *roles.values())
         return self._fit_summary(X)._announced()
 
     def transform(self, X: Any) -> Any:
@@ -282,9 +309,59 @@ class Reducer(TransformerMixin, Estimator):
         counts_each = self.n_components == "auto" and len(rows.targets) > 1
         return needs | self._needs_of_each_target() if counts_each else needs
 
-    def _fit_rows(self, rows: Rows) -> None:
+    def _takes_limits(self) -> bool:
+        return self._first_moment
+
+    def _real_target(self, rows: Rows) -> RealTarget | None:
+        """The fit that completes the rows, if their target has limits or errors."""
+        if not (rows.has_limits or rows.has_errors):
+            return None
+        if not self._takes_limits():
+            raise InputError(
+                f"{type(self).__name__} cannot use limits or errors of the target. Use SIR, "
+                "SeriesIR or IndexRegressionCV."
+            )
+        self._check_shape(rows.n_features, len(rows.targets), rows.classes)
+        return RealTarget.of(rows, 1 if self.n_components == "auto" else int(self.n_components))
+
+    def _read(
+        self, rows: Rows, also: Needs | None = None, treated: Callable[[Rows], Rows] = copy
+    ) -> Reading:
+        """Summarise the `treated` rows; again, if rows were lost to a redundant column."""
+        with holding_warnings() as held:
+            real = self._real_target(ready := treated(rows))
+            summary = self._summarize(ready := real.drawn() if real else ready, also)
+            if not (idle := self._costly_columns(rows, summary)):
+                return Reading(rows, real, ready, summary)
+            rows.selection.withdraw_note(held)
+        return self._read(rows.blanked(idle), also, treated)
+
+    def _costly_columns(
+        self, rows: Rows, summary: Summary, kept: Array | None = None
+    ) -> dict[str, float]:
+        """Columns outside `kept` that lose rows, with a constant for each, and their error columns.
+
+        By default, all but the redundant columns are kept.
+        """
+        lacking, names, total = rows.selection.missing_counts, rows.names, summary.total
+        sides = rows.variables("side")
+        errors = error_positions(rows, self.errors or {}) if lacking else {}
+        error_of = {name: sides[j].name for name, j in errors.items()}
+        gappy = [j for j, name in enumerate(names) if {name, error_of.get(name)} & lacking.keys()]
+        if kept is None and gappy:
+            # With so few rows, every further column would seem to be a combination of the others.
+            is_wide = summary.n_samples <= summary.n_features
+            varied = np.flatnonzero(varying(total.covariance, total.mean))
+            kept = varied if is_wide else self._whiten(summary).kept
+        idle = {names[j]: float(total.mean[j]) for j in gappy if kept is not None and j not in kept}
+        needed = {error for name, error in error_of.items() if name not in idle}
+        return idle | dict.fromkeys({*error_of.values()} - needed, 0.0)
+
+    def _fit_rows(self, rows: Rows) -> Rows:
         self._require_rows(rows.most_rows, rows.n_features)
-        self._fit_summary(self._summarize(rows), rows)._announced()
+        reading = self._read(rows)
+        self._fit_summary(reading.summary, reading.summarized)._announced()
+        return reading.rows
 
     def _served(
         self, summary: Summary, rows: Rows | None = None, also: Needs | None = None
@@ -460,4 +537,4 @@ def check_errors(errors: Any) -> None:
 def refuse_beside_summary(*arguments: Any) -> None:
     """Refuse a target, weights or groups that come with a summary."""
     if any(argument is not None for argument in arguments):
-        raise InputError("A Summary already holds its target, weights and groups: pass it alone.")
+        raise InputError("A Summary already holds all that is known of its rows: pass it alone.")

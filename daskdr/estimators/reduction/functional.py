@@ -87,9 +87,9 @@ class FunctionalSIR(RegularizedSIR):
         super()._check_parameters()
         check_grid(self.grid)
 
-    def _fit_rows(self, rows: Rows) -> None:
+    def _fit_rows(self, rows: Rows) -> Rows:
         quadrature(self.grid, rows.n_features)
-        super()._fit_rows(rows)
+        return super()._fit_rows(rows)
 
     def _fit_served(self, summary: Summary, rows: Rows | None) -> None:
         super()._fit_served(summary, rows)

@@ -194,9 +194,9 @@ class SeriesIR(BasisReducer):
         tuned = penalized and self._penalty().is_tuned and rows.n_features <= MOST_TUNED
         return super()._helpful(rows) | Needs(n_groups=FOLDS * tuned)
 
-    def _fit_rows(self, rows: Rows) -> None:
+    def _fit_rows(self, rows: Rows) -> Rows:
         quadrature(self.grid, rows.n_features)
-        super()._fit_rows(rows)
+        return super()._fit_rows(rows)
 
     def _fit_served(self, summary: Summary, rows: Rows | None) -> None:
         for stale in ("strength_", "cv_results_", "direction_functions_"):
@@ -473,6 +473,9 @@ class NearestNeighborIR(Reducer):
 
     def _needs(self, n_features: int) -> Needs:
         return Needs(Neighbours(int(self.max_rows)))
+
+    def _takes_limits(self) -> bool:
+        return False  # The values that share a limit would be each other's neighbours.
 
     def _spectrum(self, summary: Summary, whitening: Whitening) -> Spectrum:
         pair = summary.tables["neighbours"]

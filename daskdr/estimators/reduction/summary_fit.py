@@ -61,10 +61,10 @@ class SummaryFit:
         cls, reducer: Reducer, data: Rows | Summary, also: Needs, *, corrected: bool
     ) -> SummaryFit:
         """Read if need be, and fit. Unless `corrected`, stated errors are ignored."""
-        reducer, rows = clone(reducer), data if isinstance(data, Rows) else None
+        reducer, rows = clone(reducer), None
         if isinstance(data, Rows):
             reducer._require_rows(data.most_rows, data.n_features)
-            summary = reducer._summarize(data, also)
+            _, _, rows, summary = reducer._read(data, also)
         else:
             summary = reducer._served(data, None, also)
         if not corrected:

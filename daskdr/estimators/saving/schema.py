@@ -12,6 +12,7 @@ import numpy as np
 import daskdr
 from daskdr.catalog.missing import Codes
 from daskdr.catalog.schema import Variable
+from daskdr.core.censored import IntrinsicLink, Scatter
 from daskdr.core.equation.features import Feature
 from daskdr.core.equation.forms import Factor, Form, Index, Term
 from daskdr.core.equation.link import EquationLink
@@ -114,6 +115,8 @@ _MODEL = [
 
 _ANY_LINK = [
     Kind("widened_link", WidenedLink, link=value(), factor=value()),
+    Kind("intrinsic_link", IntrinsicLink, link=value(), scatter=value(), mean_variance=value()),
+    Kind("intrinsic_scatter", Scatter, level=value(), slopes=array("term")),
     Kind(
         "projected_link",
         ProjectedLink,

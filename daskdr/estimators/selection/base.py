@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskdr.core.arrays import Array
 from daskdr.estimators.base import Estimator
-from daskdr.estimators.reduction.base import refuse_beside_summary, warn_unused
+from daskdr.estimators.reduction.base import Reducer, refuse_beside_summary, warn_unused
 from daskdr.estimators.reduction.sliced import SIR, new_reducer
 from daskdr.passes.rows import Rows
 from daskdr.passes.summary import Summary
@@ -26,7 +26,17 @@ class Selector(TransformerMixin, Estimator):
     _categorical: ClassVar[bool | None] = None
     reducer: Any
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        upper_limit: Any = None,
+        lower_limit: Any = None,
+        y_error: Any = None,
+    ) -> Self:
         """Choose columns. This takes the reducer's reads, or none if X is a `Summary`.
 
         Parameters
@@ -39,16 +49,22 @@ class Selector(TransformerMixin, Estimator):
             A weight for each row.
         groups : Catalog or array-like, optional
             A label for each row. Rows that share one stay together in folds and resamples.
+        upper_limit, lower_limit : Catalog or array-like of bool, optional
+            True where the real value lies below, or above, its `y`. First-moment reducers take
+            limits, for one more read of X.
+        y_error : Catalog or array-like, optional
+            The standard errors of `y`, which weight the rows. The same reducers take them.
 
         Returns
         -------
         self
             The fitted estimator.
         """
+        roles = {"upper_limit": upper_limit, "lower_limit": lower_limit, "y_error": y_error}
         if not isinstance(X, Summary):
-            return self._fit(X, y, sample_weight, groups)
+            return self._fit(X, y, sample_weight, groups, **roles)
         self._check_parameters()
-        refuse_beside_summary(y, sample_weight, groups)
+        refuse_beside_summary(y, sample_weight, groups, *roles.values())
         return self._finish(X, self._new_reducer()._fit_summary(X))._announced()
 
     def get_support(self, indices: bool = False) -> Array:
@@ -131,11 +147,12 @@ class Selector(TransformerMixin, Estimator):
     def _side_columns(self) -> Sequence[str]:
         return tuple(self._new_reducer()._side_columns())
 
-    def _fit_rows(self, rows: Rows) -> None:
-        reducer = self._new_reducer()
+    def _fit_rows(self, rows: Rows) -> Rows:
+        reducer: Reducer = self._new_reducer()
         also = reducer._needs_of_each_target() if len(rows.targets) > 1 else None
-        summary = reducer._summarize(rows, also)
-        self._finish(summary, reducer._fit_summary(summary, rows))._announced()
+        rows, _, summarized, summary = reducer._read(rows, also)
+        self._finish(summary, reducer._fit_summary(summary, summarized))._announced()
+        return rows
 
     def _announced(self) -> Self:
         chosen = set(self.get_feature_names_out())
