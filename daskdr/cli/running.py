@@ -110,7 +110,7 @@ def _staged_report(path: str | None, overwrite: bool | None) -> Iterator[str | N
     if not path:
         yield None
         return
-    from daskdr.catalog.writing.ownership import BLANK_SEAL, seal_file
+    from daskdr.catalog.writing.ownership import BLANK_CHECKSUM, add_file_checksum
     from daskdr.catalog.writing.staging import check_output, staged
 
     if "://" in path:
@@ -124,5 +124,5 @@ def _staged_report(path: str | None, overwrite: bool | None) -> Iterator[str | N
     with staged(path, overwrite=bool(overwrite), kind="file") as stage:
         yield stage.path
         page = Path(stage.path)
-        page.write_bytes(f"<!-- {BLANK_SEAL} -->\n".encode() + page.read_bytes())
-        seal_file(stage, has_metadata=True)
+        page.write_bytes(f"<!-- {BLANK_CHECKSUM} -->\n".encode() + page.read_bytes())
+        add_file_checksum(stage, has_metadata=True)

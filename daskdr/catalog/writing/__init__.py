@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from daskdr.catalog.locations import Location, PathLike
 from daskdr.catalog.source import Column, Layout, Table
-from daskdr.catalog.writing.ownership import ROOT, seal_file
+from daskdr.catalog.writing.ownership import ROOT, add_file_checksum
 from daskdr.catalog.writing.staging import Kind, check_output, staged
 from daskdr.engine.blocks import Blocks
 from daskdr.errors import OutputError, option
@@ -107,7 +107,9 @@ def _write(
         job = Job(stage, list(columns), blocks, cuts, layout)
         getattr(import_module(f"{__name__}.{module}"), function)(job)
         if extension != "zarr":
-            job.finish(partial(seal_file, stage, has_metadata=extension not in ("csv", *_QP)))
+            job.finish(
+                partial(add_file_checksum, stage, has_metadata=extension not in ("csv", *_QP))
+            )
     return job.counts
 
 

@@ -10,7 +10,7 @@ from daskdr.catalog.locations import Location
 from daskdr.catalog.source import Column
 from daskdr.catalog.writing.fixed_width import save_parts, stored_values
 from daskdr.catalog.writing.job import Job, load_part, null_value, part
-from daskdr.catalog.writing.ownership import BLANK_SEAL
+from daskdr.catalog.writing.ownership import BLANK_CHECKSUM
 from daskdr.catalog.writing.staging import created
 from daskdr.errors import OutputError
 
@@ -70,7 +70,7 @@ def _headers(columns: list[Column], masked: set[str], n_rows: int) -> bytes:
         }
         header.extend((f"{k}{position}", v) for k, v in cards.items() if v is not None)
     primary = fits.PrimaryHDU().header
-    primary["CREATOR"] = BLANK_SEAL
+    primary["CREATOR"] = BLANK_CHECKSUM
     return str(primary.tostring() + header.tostring()).encode()
 
 

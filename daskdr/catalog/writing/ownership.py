@@ -13,8 +13,8 @@ from typing import Any
 from daskdr.catalog.locations import Location, digest
 from daskdr.errors import OutputError, option
 
-BLANK_SEAL = "daskdr checksum --------"
-"""A writer puts this in a file's metadata, and `seal_file` fills it in."""
+BLANK_CHECKSUM = "daskdr checksum --------"
+"""A writer puts this in a file's metadata, and `add_file_checksum` fills it in."""
 
 COLUMNS = "daskdr_columns"
 """The attribute that tells a store of rows from a saved model."""
@@ -23,14 +23,14 @@ COORDINATES = "daskdr_coordinates"
 """The attribute that lists the arrays of a map that are not columns."""
 
 CHECKSUMS = "daskdr_checksums"
-"""The attribute that `seal_folder` adds to a store."""
+"""The attribute that `add_folder_checksums` adds to a store."""
 
 PARTIAL = ".daskdr-partial-"
 """Is in the name of whatever belongs to an output that is being built."""
 
 ROOT = "zarr.json"
 
-_SEAL = re.compile(rb"daskdr checksum ([-0-9a-f]{8})")
+_CHECKSUM_TEXT = re.compile(rb"daskdr checksum ([-0-9a-f]{8})")
 # Version 0.1.0 named itself in FITS, ECSV and Parquet metadata, but recorded no checksums.
 _FIRST_MARK = re.compile(rb"CREATOR = 'daskdr  '|\n# # Written by daskdr\n|written_by.\x06daskdr")
 _ARRAY_FILE = re.compile(r"zarr\.json|c(/\d+)*")
@@ -55,13 +55,13 @@ def checksum_file(file: Location) -> Location:
     return file.sibling(f".{file.name[:200]}.daskdr-checksum")
 
 
-def seal_file(file: Location, *, has_metadata: bool) -> None:
+def add_file_checksum(file: Location, *, has_metadata: bool) -> None:
     """Record a new file's checksum: within it, unless it is CSV or cannot be edited in place."""
     if not (has_metadata and file.is_local):
         file.fs.pipe_file(checksum_file(file).path, _checksum(file) + b"\n")
         return
     start, metadata = _metadata(file)
-    place = start + list(_SEAL.finditer(metadata))[-1].start(1)
+    place = start + list(_CHECKSUM_TEXT.finditer(metadata))[-1].start(1)
     checksum = _checksum(file, place)
     with open(file.path, "r+b") as stream:
         stream.seek(place)
@@ -71,19 +71,19 @@ def seal_file(file: Location, *, has_metadata: bool) -> None:
 def check_file(file: Location) -> None:
     """Raise `OutputError` unless the file is as daskdr wrote it."""
     start, metadata = _metadata(file)
-    seals = list(_SEAL.finditer(metadata))
-    if seals and seals[-1][1] == _checksum(file, start + seals[-1].start(1)):
+    embedded = list(_CHECKSUM_TEXT.finditer(metadata))
+    if embedded and embedded[-1][1] == _checksum(file, start + embedded[-1].start(1)):
         return
     listed = (checksum_file(file).read_bytes() or b"").split()
     if listed and _checksum(file) in listed:
         return
-    if seals or listed:
+    if embedded or listed:
         raise _refusal(f"{file} has changed since daskdr wrote it")
     if not _FIRST_MARK.search(metadata):
         raise _refusal(f"{file} bears no sign that daskdr wrote it")
 
 
-def seal_folder(folder: Location) -> None:
+def add_folder_checksums(folder: Location) -> None:
     """Record checksums in a new store, or in the stores of a new folder."""
     names = entries(folder)
     stores = (

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from daskdr.catalog.locations import Location
 from daskdr.catalog.source import Column, Table
 from daskdr.catalog.writing.job import Job, arrow_schema, load_part, part, save_part, to_arrow
-from daskdr.catalog.writing.ownership import BLANK_SEAL
+from daskdr.catalog.writing.ownership import BLANK_CHECKSUM
 from daskdr.catalog.writing.staging import created
 from daskdr.engine.scheduling import block_bytes
 
@@ -31,7 +31,7 @@ def _join(stage: Location, columns: list[Column], count: int, group_bytes: int) 
         created(stage) as stream,
         pq.ParquetWriter(stream, schema, use_dictionary=texts, write_page_checksum=True) as writer,
     ):
-        writer.add_key_value_metadata({"written_by": BLANK_SEAL})
+        writer.add_key_value_metadata({"written_by": BLANK_CHECKSUM})
         pending = []
         for number in range(count):
             pending.append(load_part(part(stage, number)))

@@ -17,10 +17,10 @@ from daskdr.catalog.writing.inputs import check_apart
 from daskdr.catalog.writing.ownership import (
     PARTIAL,
     ROOT,
+    add_folder_checksums,
     check_file,
     entries,
     replaceable,
-    seal_folder,
 )
 from daskdr.catalog.writing.publishing import publish_file, publish_folder, unfinished_moves
 from daskdr.errors import InputError, OutputError, ReadError, option
@@ -91,7 +91,7 @@ def staged_output(
         scratch = None if stage.is_local else Scratch()
         folder = scratch.path if scratch else Path(stage.path)
         yield folder
-        seal_folder(Location.of(folder))
+        add_folder_checksums(Location.of(folder))
 
         def upload(file: Path) -> None:
             copy = stage / file.relative_to(folder).as_posix()
@@ -119,7 +119,7 @@ def staged(location: PathLike | Location, *, overwrite: bool, kind: Kind) -> Ite
             yield stage
             with _as_output_error(), _writing(target):
                 if kind == "table store":
-                    seal_folder(stage)
+                    add_folder_checksums(stage)
                 names = [] if kind == "file" else entries(stage)
                 replaced = check_output(target, overwrite=overwrite, kind=kind, names=names)
                 if target.is_local:

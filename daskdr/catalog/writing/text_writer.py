@@ -17,7 +17,7 @@ from pyarrow import csv
 from daskdr.catalog.locations import Location
 from daskdr.catalog.source import Column, Table
 from daskdr.catalog.writing.job import Job, arrow_values, part
-from daskdr.catalog.writing.ownership import BLANK_SEAL
+from daskdr.catalog.writing.ownership import BLANK_CHECKSUM
 from daskdr.catalog.writing.staging import created
 from daskdr.core.arrays import Array
 from daskdr.errors import OutputError
@@ -27,7 +27,7 @@ _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 # Bare signs, and signed numbers or angles, name no function or cell and hold no operator.
 _HARMLESS = r"""^ *([+-]+|[+-]\.?\d[\d:. dhms°'"′″]*([eE][+-]?\d+)?)$"""
 # A YAML comment, unlike an entry of `meta`, is not handed on to the tables made from this one.
-_ECSV_OPENING = f"# %ECSV 1.0\n# ---\n# # {BLANK_SEAL}\n"
+_ECSV_OPENING = f"# %ECSV 1.0\n# ---\n# # {BLANK_CHECKSUM}\n"
 
 
 def write_csv(job: Job) -> None:
