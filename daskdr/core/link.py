@@ -34,6 +34,9 @@ class Distribution(Protocol):
     def mode(self) -> Array:
         """(n,): where the density is highest."""
 
+    def widened(self, variances: Array) -> Distribution:
+        """The distribution with further `variances` (n,), which come from a guess."""
+
 
 def cell_edges(grid: Array) -> Array:
     """The edges of the cells around the points of a grid."""
@@ -108,6 +111,10 @@ class QuantileDistribution:
         narrowest = (high - low).argmin(axis=1)[:, None]
         return np.take_along_axis((low + high) / 2, narrowest, axis=1)[:, 0]
 
+    def widened(self, variances: Array) -> Distribution:
+        """Stretched about the median until it has gained these variances."""
+        return _stretched(self, np.sqrt(1 + variances / (self.deviation() ** 2 + 1e-300)))
+
     @cached_property
     def _knots(self) -> Array:
         return np.array(self.quantiles(_LEVELS), float, order="C")
@@ -128,6 +135,18 @@ def _interpolate(knots: Array, levels: Array, y: Array, probabilities: Array) ->
             share = 1.0 if value == high else (value - low) / (high - low)
             level = levels[above - 1] + share * (levels[above] - levels[above - 1])
             probabilities[i, j] = 0.0 if level < 0 else 1.0 if level > 1 else level
+
+
+def _stretched(plain: Distribution, factors: Array | float) -> Distribution:
+    """A skewed target's mean can lie outside its interval, so the stretch is about the median."""
+
+    def quantiles(levels: Array) -> Array:
+        median = plain.quantiles(np.array([0.5]))
+        return np.asarray(
+            median + np.reshape(factors, (-1, 1)) * (plain.quantiles(levels) - median)
+        )
+
+    return QuantileDistribution(quantiles, lambda: factors * plain.deviation())
 
 
 @dataclass(frozen=True)
@@ -160,10 +179,7 @@ class NormalDistribution:
 
 @dataclass(frozen=True)
 class WidenedLink:
-    """A link whose distributions are stretched about their medians by `factor`.
-
-    A skewed target's mean can lie outside its interval, so the mean would be a poor centre.
-    """
+    """A link whose distributions are stretched about their medians by `factor`."""
 
     link: Link
     factor: float
@@ -174,13 +190,7 @@ class WidenedLink:
 
     def distribution(self, indices: Array) -> Distribution:
         """That of the plain link, stretched."""
-        plain = self.link.distribution(indices)
-
-        def quantiles(levels: Array) -> Array:
-            median = plain.quantiles(np.array([0.5]))
-            return np.asarray(median + self.factor * (plain.quantiles(levels) - median))
-
-        return QuantileDistribution(quantiles, lambda: self.factor * plain.deviation())
+        return _stretched(self.link.distribution(indices), self.factor)
 
     def outside(self, indices: Array) -> Array:
         """That of the plain link."""

@@ -1,6 +1,6 @@
 """From a model's predictors to its terms, and from those to its indices."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -43,6 +43,20 @@ class Directions:
             indices[holed] = filled @ self.components.T
         return indices
 
+    def doubts(self, terms: Array) -> Array:
+        """(n, K, K): for each row, independent moves of its indices that its NaNs leave open."""
+        assert self.covariance is not None
+        count = len(self.components)
+        moves = np.zeros((len(terms), count, count))
+        precision, spread = _scaled_precision(self.covariance)
+        for pattern, rows in _by_pattern(np.isnan(terms)):
+            own = (self.components * spread)[:, pattern]
+            values, axes = np.linalg.eigh(
+                own @ np.linalg.solve(precision[pattern][:, pattern], own.T)
+            )
+            moves[rows] = (axes * np.sqrt(np.maximum(values, 0))).T
+        return moves
+
     @property
     def spreads(self) -> Array:
         """The standard deviation of each term; NaN without the covariance."""
@@ -74,18 +88,27 @@ def project(mean: Array, components: Array, x: Array) -> Array:
 
 def _conditional_means(centred: Array, covariance: Array) -> Array:
     """Centred rows with each NaN replaced by its linear regression on the row's other values."""
-    spread = np.sqrt(np.diag(covariance))
-    spread = np.where(spread > 0, spread, 1.0)
-    # The ridge lets redundant columns predict one another.
-    precision = np.linalg.inv(covariance / np.outer(spread, spread) + 1e-9 * np.eye(len(spread)))
+    precision, spread = _scaled_precision(covariance)
     gaps = np.isnan(centred)
     scaled = np.where(gaps, 0.0, centred / spread)
-    patterns, which, counts = np.unique(gaps, axis=0, return_inverse=True, return_counts=True)
-    groups = np.split(np.argsort(which.ravel()), np.cumsum(counts)[:-1])
-    for pattern, rows in zip(patterns, groups, strict=True):
+    for pattern, rows in _by_pattern(gaps):
         pull = precision[pattern] @ scaled[rows].T
         scaled[np.ix_(rows, pattern)] = -np.linalg.solve(precision[pattern][:, pattern], pull).T
     return np.asarray(scaled * spread)
+
+
+def _scaled_precision(covariance: Array) -> tuple[Array, Array]:
+    """The inverse of the correlations, and the standard deviations."""
+    spread = np.sqrt(np.diag(covariance))
+    spread = np.where(spread > 0, spread, 1.0)
+    # The ridge lets redundant columns predict one another.
+    return np.linalg.inv(covariance / np.outer(spread, spread) + 1e-9 * np.eye(len(spread))), spread
+
+
+def _by_pattern(gaps: Array) -> Iterator[tuple[Array, Array]]:
+    """Each pattern of gaps, with the rows that have it."""
+    patterns, which, counts = np.unique(gaps, axis=0, return_inverse=True, return_counts=True)
+    return zip(patterns, np.split(np.argsort(which.ravel()), np.cumsum(counts)[:-1]), strict=True)
 
 
 @summing_kernel

@@ -109,6 +109,10 @@ class Estimator(BaseEstimator):
         """The positions of the features that new rows must have."""
         return range(self.n_features_in_)
 
+    def _accepts_gaps(self) -> Callable[[Array], Array] | None:
+        """What tells the rows with gaps that get a result, if any can."""
+        return None
+
     def _match(self, X: Any) -> Catalog:
         """The used features of X."""
         check_is_fitted(self)
@@ -132,7 +136,8 @@ class Estimator(BaseEstimator):
         that column is its second argument.
         """
         catalog = self._match(X)
-        by_row = RowFunction(function if self._takes_single else partial(in_double, function), fill)
+        function = function if self._takes_single else partial(in_double, function)
+        by_row = RowFunction(function, fill, accepts=self._accepts_gaps())
         if y is None:
             bounds = catalog.bounds()
             blocks = catalog.blocks(bounds).map(by_row)

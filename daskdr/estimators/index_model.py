@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -328,12 +328,11 @@ class IndexModel(IndexPredictor):
         reducer: Reducer,
         used: Array,
         moments: Moments | None,
-        fit: Callable[[Predictor, Rows], Predictor] = Predictor.fit,
         real: RealTarget | None = None,
     ) -> None:
         """Make the model from a `reducer` that was fitted to the `used` columns, and a smoother.
 
-        `moments` are those of the used columns, as treated. `fit` fits the smoother to the indices.
+        `moments` are those of the used columns, as treated.
         `real` is the censored fit of those columns, if it is at hand.
         """
         treatment = self.columns_.treatment_.take(used) if self.columns_ else None
@@ -350,7 +349,7 @@ class IndexModel(IndexPredictor):
             own = indexed.project(
                 partial(along_axes, axes), names[: axes.shape[1]], standardized=True
             )
-        self.reducer_, self.smoother_ = reducer, fit(self._new_smoother(), own)
+        self.reducer_, self.smoother_ = reducer, self._new_smoother().fit(own)
         link = self.smoother_.model_.link
         if own is not indexed:
             shown = sample_rows(indexed, _TYPICAL_ROWS)

@@ -55,6 +55,9 @@ class Predictor(Estimator):
     def _used_features(self) -> Sequence[int]:
         return list(self.model_.used)
 
+    def _accepts_gaps(self) -> Callable[[Array], Array] | None:
+        return self.model_.predictable if self.model_.inputs.fits_gaps else None
+
     def _in_target_units(
         self, X: Any, function: Callable[[Array], Array], name: str, columns: Any = None
     ) -> Any:

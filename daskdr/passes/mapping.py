@@ -28,6 +28,8 @@ class RowFunction:
     fill: object = np.nan
     takes_gaps: bool = False
     """Whether `function` is given every row instead, with NaN for each gap."""
+    accepts: Callable[[Array], Array] | None = None
+    """Which incomplete rows `function` is given too, from their values with tagged gaps."""
 
     def __call__(self, values: Values, *beside: Array) -> Array:
         """Any arrays `beside` the features are cut to the same rows, and passed after them."""
@@ -36,6 +38,9 @@ class RowFunction:
             return self.function(values.matrix(), *beside)
         if self.takes_gaps:
             return self.function(with_gaps(values), *beside)
+        if self.accepts:
+            holed, rows = holed.copy(), np.flatnonzero(holed)
+            holed[rows] = ~self.accepts(values.matrix(rows))
         complete = np.flatnonzero(~holed)
         found = self.function(values.matrix(complete), *(each[complete] for each in beside))
         dtype = np.result_type(found.dtype, np.asarray(self.fill).dtype)

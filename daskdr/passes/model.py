@@ -86,10 +86,7 @@ class FittedModel:
         able = np.asarray(~np.isnan(x).any(axis=1))
         if self.inputs.fits_gaps and not able.all():
             holed = x[~able]
-            # A model that keeps one of several columns has learnt what a gap in it means.
-            is_lone = len(self.used) == 1 < len(self.inputs.features)
-            has_any = is_lone | ~np.isnan(holed).all(axis=1)
-            able[~able] = has_any & ~self.unseen_gaps(holed).any(axis=1)
+            able[~able] = ~np.isnan(holed).all(axis=1) & ~self.unseen_gaps(holed).any(axis=1)
         return able
 
     def unseen_gaps(self, x: Array) -> Array:
@@ -119,8 +116,18 @@ class FittedModel:
         return self.link.mean(self.indices(x))
 
     def distribution(self, x: Array) -> Distribution:
-        """The conditional distribution of a numeric target."""
-        return self.link.distribution(self.indices(x))
+        """The conditional distribution of a numeric target. It allows for any imputed value."""
+        indices = self.indices(x)
+        distribution, guessed = self.link.distribution(indices), ~self.predictable(x)
+        if not guessed.any():
+            return distribution
+        assert self.directions is not None
+        at, terms = indices[guessed], indices_of(self.treatment, None, x[guessed])
+        centres, variances = self.link.mean(at), np.zeros(len(x))
+        for move in self.directions.doubts(terms).transpose(1, 0, 2):
+            for sign in (-1, 1):
+                variances[guessed] += (self.link.mean(at + sign * move) - centres) ** 2 / 2
+        return distribution.widened(variances)
 
     def quantiles(self, x: Array, levels: Array) -> Array:
         """(n, levels): conditional quantiles."""
@@ -144,5 +151,5 @@ class FittedModel:
         return self.distribution(x).mode()
 
     def outside(self, x: Array) -> Array:
-        """(n,): 1 for a row that is far from the training rows, else 0."""
-        return self.link.outside(self.indices(x)).astype(float)
+        """(n,): 1 for a row that is far from the training rows or was imputed, else 0."""
+        return np.asarray(self.link.outside(self.indices(x)) | ~self.predictable(x), float)

@@ -235,4 +235,4 @@ def index_model_of(model: Estimator) -> IndexPredictor:
 def column_spreads(model: FittedModel) -> Array:
     """The standard deviation of each used column as the formula sees it; NaN if it was not kept."""
     assert model.directions is not None
-    return model.directions.spreads
+    return np.asarray(model.directions.spreads[np.unique(model.term_features, True)[1]])

@@ -48,6 +48,14 @@ class NormalDistribution:
             return self.centres
         return np.asarray(10 ** (self.centres - math.log(10) * self.deviations**2))
 
+    def widened(self, variances: Array) -> NormalDistribution:
+        """With these variances of the target added."""
+        if self.in_dex:
+            variances = np.log1p(variances / 100**self.centres) / math.log(10) ** 2
+        return NormalDistribution(
+            self.centres, np.sqrt(self.deviations**2 + variances), self.in_dex
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class EquationLink:

@@ -58,12 +58,13 @@ def screened_columns(problem: Problem) -> Array:
     together = _forward(problem, problem.targets, min(NARROWED // 2, len(problem.x) // 8 + 1))
     centred = problem.targets - problem.targets.mean(axis=0)
     alone = np.argsort(-explained_by_bins(problem.x, centred), kind="stable")
-    return np.union1d(together, alone[: NARROWED // 4])
+    return np.union1d(np.append(together, np.flatnonzero(problem.held)), alone[: NARROWED // 4])
 
 
 def standing_in_columns(problem: Problem, indices: Array) -> Array:
     """A few of many columns that reproduce `indices`."""
-    return np.sort(_forward(problem, indices, min(NARROWED, len(problem.x) // 3 + 1)))
+    chosen = _forward(problem, indices, min(NARROWED, len(problem.x) // 3 + 1))
+    return np.union1d(chosen, np.flatnonzero(problem.held))
 
 
 def missed_columns(problem: Problem, fit: IndexFit, basis: Array) -> Array:
@@ -91,22 +92,37 @@ def carried_over(problem: Problem, fit: IndexFit, indices: Array, precision: Arr
     return with_fresh_knots(problem, IndexFit(directions, fit.link, precision, fit.noise), scores)
 
 
-def column_order(problem: Problem, fit: IndexFit) -> Array:
-    """The columns from most to least needed, by backward elimination on the linearised fit."""
+def predictor_order(problem: Problem, fit: IndexFit) -> Array:
+    """The predictors from most to least needed by the linearised fit."""
     indices = problem.x @ fit.directions
-    weights = _influence(problem, fit, indices)
-    x = _centred(problem.x, weights)
-    covariance = invert(x.T @ x + np.diag(fit.column_precision))
-    directions, metric = fit.directions.copy(), _steepness(fit, indices)
-    left, order = list(range(len(directions))), []
+    x = _centred(problem.x, _influence(problem, fit, indices))
+    metric = fit.directions @ _steepness(fit, indices) @ fit.directions.T
+    return elimination_order(problem, x.T @ x + np.diag(fit.column_precision), metric)
+
+
+def elimination_order(problem: Problem, products: Array, metric: Array) -> Array:
+    """The predictors from most to least needed, by backward elimination.
+
+    `products` are those of the centred columns, and `metric` says how much the model depends on
+    each combination of them. What is lost with a predictor is the part that the rest cannot give.
+    """
+    covariance, metric, owners = invert(products), metric.copy(), problem.predictors
+    left = {owner: np.flatnonzero(owners == owner) for owner in np.unique(owners).tolist()}
+    held, order = set(owners[problem.held].tolist()), []
     while left:
-        sizes = ((directions[left] @ metric) * directions[left]).sum(axis=1)
-        variances = np.maximum(covariance.diagonal()[left], 1e-300)
-        weakest = int(np.argmin(sizes / variances))
-        order.append(column := left.pop(weakest))
-        shares = covariance[:, column] / variances[weakest]
-        directions -= np.outer(shares, directions[column])
-        covariance -= np.outer(shares, covariance[column])
+        costs = metric.diagonal() / np.maximum(covariance.diagonal(), 1e-300)
+        ranks = {owner: costs[own[0]] for owner, own in left.items()}
+        for owner, own in left.items():
+            if len(own) > 1:
+                # Many columns take up more by chance alone.
+                both = np.ix_(own, own)
+                ranks[owner] = np.vdot(invert(covariance[both]), metric[both]) / np.sqrt(len(own))
+        order.append(min(left, key=lambda owner: (owner in held, ranks[owner])))
+        own = left.pop(order[-1])
+        shares = covariance[:, own] @ invert(covariance[np.ix_(own, own)])
+        metric -= shares @ metric[own]
+        metric -= metric[:, own] @ shares.T
+        covariance -= shares @ covariance[own]
     return np.array(order[::-1])
 
 

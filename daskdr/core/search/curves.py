@@ -111,9 +111,15 @@ class CurveSum:
         at = self.intercept_at
         scores: Array = indices @ self.coefficients[:, at + 1 :].T + self.coefficients[:, at]
         positions, ones = self.positions(indices), np.ones(self.n_curves)
-        for output in self.outputs:
+        for output in self.outputs if self.n_curves else ():
             scores[:, output] += self.curves(positions, output)[0] @ ones
         return scores
+
+    def parts(self, indices: Array) -> Array:
+        """Each curve, with its share of the plane, for the last output and up to a constant."""
+        positions, output = self.positions(indices), self.outputs[-1]
+        slopes = np.linalg.lstsq(self.axes, self.plane(output))[0]
+        return np.asarray(self.curves(positions, output)[0] + positions * slopes)
 
     def means(self, scores: Array) -> Array:
         """The expected outputs for these scores."""
@@ -159,6 +165,11 @@ class CurveSum:
             coefficients=np.insert(self.coefficients, [at * self.n_knots] * self.n_knots, 0, 1),
             stiffness=np.insert(stiffness, at, 10 / noise, axis=1),
         )
+
+    def times(self, factor: float) -> CurveSum:
+        """The sum multiplied by a factor from 0 to 1, and no less stiff for its size."""
+        stiffness = np.minimum(self.stiffness / (factor or 1) ** 2, RIGID)
+        return replace(self, coefficients=factor * self.coefficients, stiffness=stiffness)
 
     def laid_over(self, indices: Array) -> CurveSum:
         """The same axes, shifted and stretched so that the knots cover these rows."""

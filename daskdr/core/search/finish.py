@@ -1,4 +1,4 @@
-"""Refit a validated model with no rows held out, and state it in the columns' own units."""
+"""Refit validated curves with no rows held out, and turn their indices into a standard form."""
 
 from __future__ import annotations
 
@@ -7,16 +7,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskdr.core.arrays import Array
-from daskdr.core.search import columns
-from daskdr.core.search.curves import CurveSum
-from daskdr.core.search.growth import principal_axes
-from daskdr.core.search.problem import Problem
+from daskdr.core.search import columns, growth
+from daskdr.core.search.curves import LEAST_STIFFNESS, CurveSum
+from daskdr.core.search.problem import IndexFit, Problem
 from daskdr.core.search.refine import refine, with_fresh_knots
 from daskdr.core.search.scaling import ColumnScale, Observations
 from daskdr.core.search.starts import starting_directions
-from daskdr.core.search.tasks import Model, Recipe, fewer_columns, on_plain_columns, rescreened
-from daskdr.core.search.treatments import Transforms
-from daskdr.core.search.uncertainty import direction_moves
+from daskdr.core.search.tasks import (
+    WAVE,
+    Model,
+    Recipe,
+    fewer_columns,
+    on_plain_columns,
+    rescreened,
+)
+from daskdr.core.search.uncertainty import sampled_moves
 
 _STEPS = 6
 _TOLERANCE = 3e-4
@@ -24,27 +29,16 @@ _TOLERANCE = 3e-4
 
 @dataclass(frozen=True)
 class FoundIndices:
-    """``(x[:, used] - mean) @ components.T`` for treated x, and their link.
+    """``(columns - mean) @ directions`` for the columns of a `ColumnScale`, and their curves.
 
     Each index has unit variance. `shares` divides the link's squared slope among them.
     """
 
-    treatment: Transforms
-    used: Array
     mean: Array
-    components: Array
+    directions: Array
     errors: Array
     shares: Array
     link: CurveSum
-    noise: float
-
-    def treated(self, x: Array) -> Array:
-        """The used columns of `x`, treated."""
-        return self.treatment.take(self.used).apply(x[:, self.used].astype(float))
-
-    def project(self, treated: Array) -> Array:
-        """The indices of `treated` rows."""
-        return np.asarray((treated - self.mean) @ self.components.T)
 
 
 def refitted(problem: Problem, models: list[Model], recipe: Recipe, given: Array | None) -> Model:
@@ -60,44 +54,55 @@ def refitted(problem: Problem, models: list[Model], recipe: Recipe, given: Array
     if not np.array_equal(basis, model.basis):
         fit = columns.carried_over(narrowed, fit, indices, np.ones(basis.shape[1]))
     if not recipe.refined and starts.shape[1] >= fit.n_indices:
-        # The starting method has now seen every row, but may have mixed its directions anew.
-        fresh = starts[:, : fit.n_indices]
-        fresh = fresh @ np.linalg.lstsq(narrowed.x @ fresh, indices)[0]
-        fit = with_fresh_knots(
-            narrowed, replace(fit, directions=fresh), model.fit.link.scores(indices)
-        )
+        fresh = _nearest(narrowed, starts[:, : fit.n_indices], indices)
+        scores = model.fit.link.scores(indices)
+        fit = with_fresh_knots(narrowed, replace(fit, directions=fresh), scores)
     fit = refine(narrowed, fit, _STEPS, move=recipe.refined)
     model = Model(basis, fit, fit.directions)
     return rescreened(problem, model) if recipe.refined else model
 
 
-def pruned(problem: Problem, model: Model, n_columns: int, move: bool) -> tuple[Model, Array]:
-    """The model on the `n_columns` that it needs most, and the ranked columns, best first."""
+def from_directions(
+    problem: Problem, recipe: Recipe, directions: Array, n_indices: int, n_knots: int, line: bool
+) -> Model:
+    """Curves that start along these `directions`, of which the first `n_indices` are indices."""
+    basis, starts = starting_directions(problem, recipe.start, None)
+    narrowed, positions = problem.using(basis).robust(), problem.x @ directions
+    n_indices = min(n_indices, basis.shape[1])
+    is_fresh = not recipe.refined and starts.shape[1] >= n_indices
+    span = starts[:, :n_indices] if is_fresh else np.eye(basis.shape[1])
+    fit = IndexFit.empty(narrowed, n_knots)
+    for direction in _nearest(narrowed, span, positions[:, :n_indices]).T:
+        fit = growth.with_index(narrowed, fit, direction if direction.any() else starts[:, 0])
+    indices = narrowed.x @ fit.directions
+    for axis in np.linalg.lstsq(indices, positions[:, n_indices:])[0].T:
+        fit = replace(fit, link=fit.link.with_curve(fit.link.n_curves, axis, indices, fit.noise))
+    if recipe.start == WAVE.start:
+        fit.link.stiffness[:, :-1] = LEAST_STIFFNESS
+    fit = refine(narrowed, fit, _STEPS, move=False, tolerance=0)
+    fit = growth.straightened(narrowed, fit) if line else fit
+    fit = refine(narrowed, fit, _STEPS, move=recipe.refined, tolerance=_TOLERANCE)
+    return Model(basis, fit, fit.directions)
+
+
+def pruned(problem: Problem, model: Model, count: int, move: bool) -> tuple[Model, Array]:
+    """The model on the `count` predictors that it needs most, and the predictors, best first."""
     dropped: list[int] = []
-    for count in columns.column_counts(model.most_when_pruned, n_columns):
-        before = ranked_columns(problem, model, move)
-        model = fewer_columns(problem, model, count, move)
-        dropped = [*before[~model.used[before]], *dropped]
-    return model, np.array(list(dict.fromkeys([*ranked_columns(problem, model, move), *dropped])))
-
-
-def ranked_columns(problem: Problem, model: Model, move: bool) -> Array:
-    """The columns from most to least needed. Of very many, only the leading ones."""
-    model = on_plain_columns(problem.robust(), model, move)
-    order = columns.column_order(problem.using(model.basis).robust(), model.fit)
-    return np.asarray(model.basis.argmax(axis=0)[order])
+    for fewer in columns.column_counts(model.most_when_pruned(problem), count):
+        before = _ranked(problem, model, move)
+        model = fewer_columns(problem, model, fewer, move)
+        dropped = [*before[~np.isin(before, problem.predictors[model.used])], *dropped]
+    return model, np.array(list(dict.fromkeys([*_ranked(problem, model, move), *dropped])))
 
 
 def polished(
-    observations: Observations, scale: ColumnScale, model: Model, move: bool, orthogonal: bool
-) -> FoundIndices:
-    """The model after its last steps, which use every row of the sample."""
-    used = np.flatnonzero(model.used)
-    problem = observations.problem(scale.apply(observations.x, used)).using(model.basis[used])
+    observations: Observations, scale: ColumnScale, model: Model, move: bool
+) -> tuple[IndexFit, Array]:
+    """The fit after its last steps, which use every row of the sample, and its `sampled_moves`."""
+    problem = scale.problem(observations, model.basis)
     fit = refine(problem.robust(), model.fit, _STEPS, move=move, tolerance=_TOLERANCE)
-    moves = direction_moves(problem.robust(), fit, observations.keys)
-    model = replace(model, fit=refine(problem, fit, 2, move=False))
-    return stated(observations, scale, model, orthogonal, moves)
+    moves = sampled_moves(problem.robust(), fit, observations.keys)
+    return refine(problem, fit, 2, move=False), moves
 
 
 def stated(
@@ -105,43 +110,52 @@ def stated(
     scale: ColumnScale,
     model: Model,
     orthogonal: bool,
-    moves: Array | None = None,
+    moves: Array,
 ) -> FoundIndices:
-    """The model in the units of the treated columns, with errors from any `direction_moves`.
+    """The model with indices of unit variance, and their errors from its `direction_moves`.
 
     The indices are uncorrelated if `orthogonal`, or if the link has oblique curves anyway.
     Otherwise each keeps its own curve.
     """
     used, fit = np.flatnonzero(model.used), model.fit
     basis, x = model.basis[used], scale.apply(observations.x, used)
-    problem = observations.problem(x).using(basis)
-    moves = basis @ (np.full((1, *fit.directions.shape), np.nan) if moves is None else moves)
+    problem, moves = observations.problem(x).using(basis), basis @ moves
     weights = observations.weights / observations.weights.sum()
     mean = weights @ x
     x = (x - mean) * np.sqrt(weights)[:, None]
-    shares, mixing = principal_axes(problem, fit)
+    shares, mixing = growth.principal_axes(problem, fit)
     separate = not orthogonal and fit.link.n_curves == fit.n_indices
     if separate:
-        spreads = np.maximum(np.linalg.norm(x @ basis @ fit.directions, axis=0), 1e-150)
+        spreads = np.maximum(np.linalg.norm(x @ (basis @ fit.directions), axis=0), 1e-150)
         slopes = [fit.link.gradients(problem.x @ fit.directions, k) for k in fit.link.outputs]
         shares = (np.vstack(slopes) ** 2).mean(axis=0) * spreads**2 + 1e-300
         order = np.argsort(-shares, kind="stable")
         shares, mixing = shares[order] / shares.sum(), np.diag(1 / spreads)[:, order]
-    sized = basis @ fit.directions @ mixing * np.linalg.norm(x, axis=0)[:, None]
-    mixing = mixing * np.where(sized.max(axis=0) >= -sized.min(axis=0), 1, -1)
+    mixing = mixing * signs(basis @ fit.directions @ mixing, np.linalg.norm(x, axis=0))
     directions, moves = basis @ fit.directions @ mixing, moves @ mixing
 
     # A change that the link could undo is no error: a stretch, or a turn within the span.
     overlaps = ((x @ directions).T @ x) @ moves
     moves -= directions @ (overlaps * np.eye(fit.n_indices) if separate else overlaps)
-    spreads = scale.spreads[used]
-    return FoundIndices(
-        scale.treatment,
-        used,
-        scale.centres[used] + mean * spreads,
-        directions.T / spreads,
-        np.linalg.norm(moves, axis=0).T / spreads,
-        shares,
-        fit.link.in_terms_of(np.linalg.inv(mixing), mean @ basis @ fit.directions),
-        fit.noise,
-    )
+    among_all = np.zeros((len(model.basis), 1 + 2 * fit.n_indices))
+    among_all[used] = np.column_stack([mean, directions, np.linalg.norm(moves, axis=0)])
+    link = fit.link.in_terms_of(np.linalg.inv(mixing), mean @ basis @ fit.directions)
+    directions, errors = np.hsplit(among_all[:, 1:], 2)
+    return FoundIndices(among_all[:, 0], directions, errors, shares, link)
+
+
+def signs(directions: Array, spreads: Array) -> Array:
+    """The sign for each direction that makes its weightiest coefficient positive."""
+    sized = directions * spreads[:, None]
+    return np.where(sized.max(axis=0) >= -sized.min(axis=0), 1, -1)
+
+
+def _nearest(problem: Problem, span: Array, positions: Array) -> Array:
+    """The directions within `span` that come nearest to giving these positions."""
+    return np.asarray(span @ np.linalg.lstsq(problem.x @ span, positions)[0])
+
+
+def _ranked(problem: Problem, model: Model, move: bool) -> Array:
+    """The predictors from most to least needed. Of very many, only the leading ones."""
+    model = on_plain_columns(problem.robust(), model, move)
+    return columns.predictor_order(problem.using(model.basis).robust(), model.fit)

@@ -52,12 +52,17 @@ def tame_whitening(x: Array, ridge: Array) -> tuple[Array, Array]:
 
 def add_index(problem: Problem, fit: IndexFit, candidates: Array) -> IndexFit:
     """Add the column of `candidates` along which a curve explains most of the residuals."""
-    direction = candidates[:, [_most_telling(problem, fit, candidates)]]
-    direction = direction / centre_and_spread(problem.x @ direction)[1]
+    direction = candidates[:, _most_telling(problem, fit, candidates)]
+    return refine(problem, with_index(problem, fit, direction), 1, move=False)
+
+
+def with_index(problem: Problem, fit: IndexFit, direction: Array) -> IndexFit:
+    """One more index, along `direction`. Its curve is zero so far."""
+    direction = direction[:, None] / centre_and_spread(problem.x @ direction[:, None])[1]
     directions, n_old = np.hstack([fit.directions, direction]), fit.n_indices
     link = fit.link.in_terms_of(np.eye(n_old + 1, n_old), np.zeros(n_old))
     link = link.with_curve(n_old, np.eye(n_old + 1)[n_old], problem.x @ directions, fit.noise)
-    return refine(problem, replace(fit, directions=directions, link=link), 1, move=False)
+    return replace(fit, directions=directions, link=link)
 
 
 def along_wave(problem: Problem, wave: Array) -> IndexFit:
@@ -154,7 +159,8 @@ def _most_telling(problem: Problem, fit: IndexFit, directions: Array) -> int:
 
 
 def _residuals(problem: Problem, fit: IndexFit) -> Array:
-    return np.asarray((problem.targets - fit.predict(problem.x)) * problem.weights[:, None])
+    residuals = problem.residuals(fit.predict(problem.x), fit.noise)[0]
+    return np.asarray(residuals * problem.weights[:, None])
 
 
 def drawn_in(rows: Array, reach: float) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from daskdr.core.arrays import Array
 from daskdr.core.link import Distribution, QuantileDistribution, TypicalRows
 from daskdr.core.search import growth
-from daskdr.core.search.curves import RIGID, CurveSum, centre_and_spread, invert
+from daskdr.core.search.curves import CurveSum, centre_and_spread, invert
 from daskdr.core.search.neighbors import Neighbors, window_shape
 from daskdr.core.search.problem import IndexFit, Problem
 from daskdr.core.search.refine import refine, with_fresh_knots
@@ -57,21 +57,7 @@ class CurveLink:
 
     def parts(self, indices: Array) -> Array:
         """Each curve, with its share of the plane, for the last output and up to a constant."""
-        curves, output = self.curves, self.curves.outputs[-1]
-        positions = curves.positions(indices)
-        slopes = np.linalg.lstsq(curves.axes, curves.plane(output))[0]
-        values = curves.curves(positions, output)[0] + positions * slopes
-        return np.asarray(values * self.target.spread)
-
-    def flattened(self, observations: Observations) -> CurveLink:
-        """The link that ignores the indices and gives the mean."""
-        problem = observations.problem(observations.x)
-        constant = CurveSum.constant(problem.targets, problem.weights, 4, problem.classifies)
-        coefficients = np.zeros_like(self.curves.coefficients)
-        coefficients[:, self.curves.intercept_at] = constant.coefficients[:, 0]
-        stiffness = np.full_like(self.curves.stiffness, RIGID)
-        curves = replace(self.curves, coefficients=coefficients, stiffness=stiffness)
-        return replace(self, curves=curves, noise=1.0)
+        return np.asarray(self.curves.parts(indices) * self.target.spread)
 
     def equations(self, indices: Array, y: Array, weights: Array) -> Array:
         """The normal equations of these rows for a correction to the curves. They add up."""

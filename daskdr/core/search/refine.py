@@ -11,7 +11,7 @@ import numpy as np
 from daskdr.core.arrays import Array
 from daskdr.core.search.curves import centre_and_spread, invert
 from daskdr.core.search.problem import IndexFit, Problem
-from daskdr.core.search.step import linearise
+from daskdr.core.search.step import grams, linearise
 
 _LEAST_NOISE = 1e-10
 
@@ -25,19 +25,19 @@ def refine(
     """
     scores, damping = fit.scores(problem.x), 0.01
     for number in range(n_steps):
-        fit, step = linearise(problem, fit, scores, move)
-        before = problem.deviance(scores, fit)
+        fit, step = linearise(problem, fit, grams(problem, fit, scores, move), move)
+        before = problem.deviance(scores, fit) + fit.penalty()
         for attempt in range(5):
             trial = step.take(fit, damping, 0.5**attempt)
             trial_scores = trial.scores(problem.x)
-            gain = before - problem.deviance(trial_scores, trial)
+            gain = before - problem.deviance(trial_scores, trial) - trial.penalty()
             if gain > 0:
                 fit, scores, damping = trial, trial_scores, damping / 4
                 break
             damping = max(damping * 8, 0.01)
         if not problem.classifies:
-            squares = problem.weights @ (problem.targets[:, 0] - scores[:, 0]) ** 2
             n_rows = problem.weights.sum()
+            squares = n_rows * problem.noise(scores, fit.noise)
             noise = squares / max(n_rows - step.freedom, n_rows / 10)
             fit = replace(fit, noise=max(float(noise), _LEAST_NOISE))
         settled = gain < max(0.5, tolerance * before) and damping < 0.1

@@ -25,7 +25,7 @@ def starting_directions(problem: Problem, start: str, given: Array | None) -> tu
     # Constant and excluded columns are zero. One must stay, even if a fold has no other.
     varies = np.asarray(problem.x.any(axis=0))
     varies[np.argmax(varies)] = True
-    if len(varies) <= columns.MOST_DIRECT:
+    if varies.sum() <= columns.MOST_DIRECT:
         basis = columns.selection(problem, np.flatnonzero(varies))
     elif start.startswith("screened"):
         basis = columns.selection(problem, columns.screened_columns(problem))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +13,8 @@ from daskdr.core.search.problem import IndexFit, Problem
 
 # Each column's prior is drawn towards that of the others, as if by this many coefficients.
 _POOLING = 0.3
+# A predictor with more columns is a category. Its levels share a prior, which shrinks the rare.
+_MOST_UNPOOLED = 4
 
 
 @dataclass
@@ -55,7 +57,9 @@ class Step:
         return replace(fit, directions=directions, link=link)
 
 
-def grams(problem: Problem, fit: IndexFit, scores: Array, move: bool) -> Iterator[Array]:
+def grams(
+    problem: Problem, fit: IndexFit, scores: Array, move: bool, precise: bool = False
+) -> Iterator[Array]:
     """For each output, the cross-products of (curves' basis, geometry's effect, residual)."""
     link, indices = fit.link, problem.x @ fit.directions
     positions = link.positions(indices)
@@ -65,17 +69,24 @@ def grams(problem: Problem, fit: IndexFit, scores: Array, move: bool) -> Iterato
             slopes = link.curves(positions, output)[1]
             oblique = np.ascontiguousarray(slopes[:, fit.n_indices :])
             products = [(slopes @ link.axes.T + link.plane(output), problem.x), (oblique, indices)]
-        yield link.gram(indices, positions, *problem.working(scores, output, fit), products)
+        yield link.gram(
+            indices, positions, *problem.working(scores, output, fit), products, precise
+        )
 
 
-def linearise(problem: Problem, fit: IndexFit, scores: Array, move: bool) -> tuple[IndexFit, Step]:
-    """The fit with its priors re-estimated, and the step from it."""
+def linearise(
+    problem: Problem, fit: IndexFit, equations: Iterable[Array], move: bool
+) -> tuple[IndexFit, Step]:
+    """The fit with its priors re-estimated, and the step from it.
+
+    `equations` are the `grams` of the problem's rows, or of all that they are a sample of.
+    """
     link = replace(fit.link, stiffness=fit.link.stiffness.copy())
     size = link.coefficients.shape[1]
     n_moving = fit.directions.size + link.axes[:, fit.n_indices :].size if move else 0
     square = (n_moving, n_moving)
     step = Step(np.zeros(square), np.zeros(n_moving), np.zeros(square), [], [])
-    for output, gram in enumerate(grams(problem, fit, scores, move)):
+    for output, gram in enumerate(equations):
         own, cross, pull = gram[:size, :size], gram[:size, size:-1], gram[:size, -1]
         now = link.coefficients[output]
         covariance = invert(own + link.prior(output))
@@ -97,6 +108,10 @@ def linearise(problem: Problem, fit: IndexFit, scores: Array, move: bool) -> tup
     by_column = freedom[: fit.directions.size].reshape(fit.n_indices, -1).sum(axis=0)
     sizes = (fit.directions**2).sum(axis=1)
     slight = 0.1 * sizes.sum() / by_column.sum() + 1e-12
+    owners = problem.predictors
+    if (pooled := np.bincount(owners)[owners] > _MOST_UNPOOLED).any():
+        for values in (by_column, sizes):
+            values[pooled] = np.bincount(owners, values)[owners[pooled]]
     precision = (by_column + _POOLING) / (sizes + _POOLING * slight)
     return replace(fit, column_precision=precision), step
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from daskdr.core.arrays import Array
 from daskdr.core.search import columns, growth
-from daskdr.core.search.neighbors import Neighbors, window_shape
 from daskdr.core.search.problem import IndexFit, Problem
 from daskdr.core.search.refine import refine, with_fresh_knots
 from daskdr.core.search.starts import starting_directions
@@ -56,10 +55,13 @@ class Model:
         """Whether the predictors are columns, rather than combinations of them."""
         return bool(np.count_nonzero(self.basis) == self.basis.shape[1])
 
-    @property
-    def most_when_pruned(self) -> int:
-        """The most columns that a smaller model can have."""
-        return int(self.basis.shape[1] - 1 if self.on_columns else columns.NARROWED)
+    def n_predictors(self, problem: Problem) -> int:
+        """How many of the problem's predictors it uses."""
+        return len(np.unique(problem.predictors[self.used]))
+
+    def most_when_pruned(self, problem: Problem) -> int:
+        """The most predictors that a smaller model can have."""
+        return self.n_predictors(problem) - 1 if self.on_columns else columns.NARROWED
 
     def predict(self, x: Array) -> Array:
         """The expected targets."""
@@ -158,36 +160,46 @@ def prune(folded: FoldProblems, task: tuple[Recipe, int, Model, list[int]]) -> l
     return results
 
 
-def smooth(folded: FoldProblems, task: tuple[Recipe, int, Model, float]) -> Scored:
-    """The model's indices with a kernel link instead, over this many neighbours."""
-    recipe, fold, model, count = task
-    problem = folded.training(recipe, fold).using(model.basis)
-    mixing = growth.principal_axes(problem, model.fit)[1]
-    link = model.fit.link.in_terms_of(np.linalg.inv(mixing), np.zeros(len(mixing)))
-    indices = problem.x @ model.fit.directions @ mixing
-    neighbors = Neighbors(
-        window_shape(link, indices), indices, problem.targets, problem.weights, count
-    )
-    held_out = folded.problems[recipe.columns].x[folded.folds.validation[fold]]
-    return model, neighbors.predict(held_out @ model.directions @ mixing)
+def without(folded: FoldProblems, task: tuple[Recipe, int, Model, list[Array]]) -> list[Array]:
+    """The fold's predictions by the model refitted without each of several sets of predictors."""
+    recipe, fold, model, sets = task
+    problem = folded.training(recipe, fold)
+    model = on_plain_columns(problem.robust(), model, recipe.refined)
+    present, results = model.basis.argmax(axis=0), []
+    for removed in sets:
+        kept = present[~np.isin(problem.predictors[present], removed)]
+        if len(kept):
+            smaller = _on_columns(problem.robust(), model, kept, recipe.refined)
+        else:
+            smaller = replace(model, fit=IndexFit.empty(problem.using(model.basis), 4))
+        held_out = folded.problems[recipe.columns].x[folded.folds.validation[fold]]
+        results.append(smaller.predict(held_out))
+    return results
 
 
 def fewer_columns(problem: Problem, model: Model, count: int, move: bool) -> Model:
-    """The model refitted on the `count` columns that it needs most, and on no more indices."""
+    """The model refitted on the `count` predictors that it needs most."""
     robust = problem.robust()
     model = on_plain_columns(robust, model, move)
-    if count < model.fit.n_indices:
-        model = replace(model, fit=growth.drop_index(robust.using(model.basis), model.fit))
-    indices, present = problem.x @ model.directions, model.basis.argmax(axis=0)
-    kept = np.sort(present[columns.column_order(robust.using(model.basis), model.fit)[:count]])
-    if count <= _MOST_PICKED_AFRESH:
-        kept = columns.better_columns(robust, model.fit, indices, kept)
+    needed = columns.predictor_order(robust.using(model.basis), model.fit)[:count]
+    kept = np.flatnonzero(model.used & np.isin(problem.predictors, needed))
+    if len(kept) == count <= _MOST_PICKED_AFRESH and not problem.held.any():
+        fresh = columns.better_columns(robust, model.fit, problem.x @ model.directions, kept)
+        if np.isin(problem.predictors, problem.predictors[fresh]).sum() == count:
+            kept = fresh
+    return _on_columns(robust, model, kept, move)
+
+
+def _on_columns(problem: Problem, model: Model, kept: Array, move: bool) -> Model:
+    """The model refitted on some columns, and on no more indices than those."""
+    while len(kept) < model.fit.n_indices:
+        model = replace(model, fit=growth.drop_index(problem.using(model.basis), model.fit))
     precision = np.ones(problem.x.shape[1])
-    precision[present] = model.fit.column_precision
-    basis = columns.selection(problem, kept)
-    robust = robust.using(basis)
-    fit = columns.carried_over(robust, model.fit, indices, precision[kept])
-    return Model(basis, refine(robust, fit, _STEPS_AFTER_PRUNING, move=move), fit.directions)
+    precision[model.basis.argmax(axis=0)] = model.fit.column_precision
+    basis, indices = columns.selection(problem, kept), problem.x @ model.directions
+    problem = problem.using(basis)
+    fit = columns.carried_over(problem, model.fit, indices, precision[kept])
+    return Model(basis, refine(problem, fit, _STEPS_AFTER_PRUNING, move=move), fit.directions)
 
 
 def rescreened(problem: Problem, model: Model) -> Model:
@@ -199,14 +211,8 @@ def rescreened(problem: Problem, model: Model) -> Model:
         if not len(missed := columns.missed_columns(robust, model.fit, model.basis)):
             break
         basis = np.hstack([model.basis, columns.selection(problem, missed)])
-        padding = (0, len(missed))
-        fit = replace(
-            model.fit,
-            directions=np.pad(model.fit.directions, (padding, (0, 0))),
-            column_precision=np.pad(model.fit.column_precision, padding, constant_values=1),
-        )
-        fit = refine(robust.using(basis), fit, _STEPS)
-        model = Model(basis, fit, np.pad(model.starts, (padding, (0, 0))))
+        fit = refine(robust.using(basis), model.fit.with_columns(len(missed)), _STEPS)
+        model = Model(basis, fit, np.pad(model.starts, ((0, len(missed)), (0, 0))))
     return model
 
 

@@ -51,14 +51,25 @@ ROWS_PER_SPLINE, MOST_SPLINES = 20, 100
 SHARPENING_GAIN = 0.02
 """Knots are doubled again only if the last doubling gained this share, and one sigma."""
 
-# Kernel links
+# Networks
 
-MOST_NEIGHBORS, NEIGHBORS_PER_INDEX = 600, 1.5
-"""The widest window has the rate-optimal number of rows, up to this cost, and this many times
-more for each further index, which adds a slope to estimate."""
-WINDOW_DIVISORS = (9, 3, 1)
-"""The error is flat near the best window, so three widths find it."""
-BLEND_SIGMAS = 0.5
-"""A blend seldom loses, so it is kept unless one link beats it by these sigmas."""
-NEIGHBOR_GROWTH = 0.4
-"""The best number of neighbours grows about as this power of the number of rows."""
+FEWEST_NETWORK_ROWS = 60
+"""With fewer training rows, validation could not tell a good network from a lucky one."""
+MOST_CURVE_OUTPUTS = 8
+"""Curves are fitted to one class at a time, so more classes than this get a network alone."""
+SHARES = (0.25, 0.5, 0.75)
+"""The network's shares of a blend. The error is flat near the best, so three find it."""
+BLEND_SIGMAS, BLEND_GAIN = 1.0, 0.01
+"""A blend must beat the network alone by this much. The final network gains more from the
+held-out rows than curves do, and moving its mixtures blurs their peaks."""
+SURPRISE_GAIN = 0.004
+"""A column or an index also stays if it adds this much to a row's log likelihood, beyond chance."""
+ENSEMBLE_OPTIMISM = 0.5
+"""One network is too sure of its own rows. An ensemble of them is so by this power of that."""
+
+# Importance
+
+MOST_REMOVED = 40
+"""Importance costs a refit, so it is measured for this many of the most useful predictors."""
+NEAR_DUPLICATE = 0.95
+"""Predictors that correlate beyond this stand in for each other, and are also removed together."""

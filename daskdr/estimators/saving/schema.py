@@ -18,12 +18,16 @@ from daskdr.core.equation.forms import Factor, Form, Index, Term
 from daskdr.core.equation.link import EquationLink
 from daskdr.core.link import ProjectedLink, WidenedLink
 from daskdr.core.moments import Moments
+from daskdr.core.network.layers import Network
 from daskdr.core.projection import Directions
 from daskdr.core.reduction.responses import Basis, Slicer
 from daskdr.core.sample import Sample
 from daskdr.core.search.curves import CurveSum
+from daskdr.core.search.footprint import Footprint
+from daskdr.core.search.index_link import IndexLink
 from daskdr.core.search.link import CurveLink, SampledLink
 from daskdr.core.search.scaling import TargetScale
+from daskdr.core.search.terms import Terms
 from daskdr.core.search.treatments import Transforms
 from daskdr.core.smoothing.cells import Cells
 from daskdr.core.smoothing.curve import Curve
@@ -44,6 +48,7 @@ from daskdr.estimators.saving.kinds import (
     tuples,
     value,
 )
+from daskdr.estimators.search.chosen import ChosenIndexClassifier, ChosenIndexRegression
 from daskdr.passes.model import FittedModel
 from daskdr.passes.rows import Inputs
 from daskdr.passes.statistics import Bases, Errors, Hessians, KeptRows, Neighbours, Slices
@@ -105,6 +110,16 @@ _MODEL = [
         width=array("column", of="widths"),
     ),
     Kind(
+        "terms",
+        Terms,
+        transforms=value(),
+        fills=array("predictor"),
+        predictors=array("term"),
+        kinds=array("term"),
+        keys=array("term"),
+        labels=tuples(),
+    ),
+    Kind(
         "directions",
         Directions,
         mean=array("term"),
@@ -149,6 +164,44 @@ _ANY_LINK = [
     ),
 ]
 
+_TARGET = Kind(
+    "target",
+    TargetScale,
+    center=value(of="centre"),
+    spread=value(),
+    n_classes=value(),
+    logarithmic=value(),
+)
+
+_INDEX_LINK = [
+    Kind(
+        "index_link",
+        IndexLink,
+        splines=value(),
+        network=value(),
+        share=value(),
+        target=records(_TARGET),
+        floor=value(),
+        footprint=value(),
+    ),
+    Kind(
+        "network",
+        Network,
+        mixing=array("member", "mixed", "input_or_one"),
+        layers=array("member", "unit", "earlier_unit", read=tuple),
+        wavy=array("member"),
+    ),
+    Kind(
+        "footprint",
+        Footprint,
+        centers=array("cluster", "input", of="centres"),
+        reaches=array("cluster"),
+        weights=array("cluster"),
+        targets=array("cluster"),
+        slopes=array("cluster"),
+    ),
+]
+
 _CURVES_LINK = [
     Kind(
         "curves_link",
@@ -166,11 +219,7 @@ _CURVES_LINK = [
         "curves_fit",
         CurveLink,
         splines=value(of="curves"),
-        target=records(
-            Kind(
-                "target", TargetScale, center=value(of="centre"), spread=value(), n_classes=value()
-            )
-        ),
+        target=records(_TARGET),
         noise=value(),
     ),
     Kind(
@@ -393,7 +442,6 @@ _PIPELINE = dict.fromkeys(
     ["model", "columns", "full_reducer", "selector", "reducer", "smoother"], value()
 ) | {"target_axes": array("component", "axis")}
 _SEARCH = {
-    "model": value(),
     "best_estimator": value(),
     "best_params": value(),
     "best_error": value(),
@@ -403,6 +451,15 @@ _SEARCH = {
     "cv_results": array("candidate"),
     "error_by_components": array("step"),
     "error_by_columns": array("step"),
+    "importances": array("removal"),
+    "n_outliers": value(),
+    "full_terms": value(),
+    "full_directions": value(),
+}
+_CHOSEN = {
+    "model": value(),
+    "component_errors": array("component", "feature"),
+    "n_outliers": value(),
 }
 _EQUATION_FIT = {
     **dict.fromkeys(["equation", "plane", "front", "equations"], value()),
@@ -499,10 +556,19 @@ _ESTIMATORS = [
     EstimatorKind("equation_classifier", daskdr.EquationClassifier, **_EQUATION_FIT),
     EstimatorKind("index_regression", daskdr.IndexRegression, **_PIPELINE),
     EstimatorKind("index_classifier", daskdr.IndexClassifier, **_PIPELINE),
+    EstimatorKind("chosen_index_regression", ChosenIndexRegression, **_CHOSEN),
+    EstimatorKind("chosen_index_classifier", ChosenIndexClassifier, **_CHOSEN),
     EstimatorKind("index_regression_cv", daskdr.IndexRegressionCV, **_SEARCH),
     EstimatorKind("index_classifier_cv", daskdr.IndexClassifierCV, **_SEARCH),
 ]
 
 SCHEMA = Schema(
-    *_MODEL, *_ANY_LINK, *_CURVES_LINK, *_KERNEL_LINK, *_EQUATION, *_SUMMARY, *_ESTIMATORS
+    *_MODEL,
+    *_ANY_LINK,
+    *_INDEX_LINK,
+    *_CURVES_LINK,
+    *_KERNEL_LINK,
+    *_EQUATION,
+    *_SUMMARY,
+    *_ESTIMATORS,
 )

@@ -6,6 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from daskdr.core.arrays import Array
 from daskdr.core.search import tasks, tuning
 from daskdr.core.search.columns import MOST_DIRECT, column_counts
 from daskdr.core.search.tasks import WAVE, FoldProblems, Recipe
@@ -131,28 +134,18 @@ class CandidateSearch:
 
     def prune(self, chosen: Candidate) -> list[Candidate]:
         """`chosen`, then the same on fewer and fewer columns."""
-        most = min(model.most_when_pruned for model in chosen.models)
-        counts = column_counts(most, min(chosen.n_indices, 2))
+        problem = self.folded.problems[chosen.recipe.columns]
+        most = min(model.most_when_pruned(problem) for model in chosen.models)
+        n_held = len(np.unique(problem.predictors[problem.held]))
+        counts = column_counts(most, max(min(chosen.n_indices, 2), n_held))
         (folds,) = self._run(tasks.prune, [_jobs(chosen, counts)], "fewer columns")
         smaller = [self.ranking.enter(chosen.recipe, each) for each in zip(*folds, strict=True)]
         return [chosen, *smaller]
 
-    def best_link(self, curves: Candidate, may_blend: bool) -> Candidate:
-        """The indices of `curves` with its own link, a kernel link, or the mean of the two."""
-        n_indices, ranking = curves.n_indices, self.ranking
-        usual = min(self.n_rows ** (4 / (n_indices + 4)), tuning.MOST_NEIGHBORS)
-        usual *= tuning.NEIGHBORS_PER_INDEX ** (n_indices - 1)
-        counts = [usual / divisor for divisor in tuning.WINDOW_DIVISORS]
-        results = self._run(tasks.smooth, [_jobs(curves, n) for n in counts], "kernel links")
-        kernels = [
-            ranking.enter(curves.recipe, folds, link="kernel", n_neighbors=count)
-            for folds, count in zip(results, counts, strict=True)
-        ]
-        single = ranking.best([curves, *kernels])
-        if not may_blend:
-            return single
-        blend = ranking.best([ranking.blend(curves, kernel) for kernel in kernels])
-        return single if ranking.beats(single, blend, tuning.BLEND_SIGMAS, 0.0) else blend
+    def without(self, candidate: Candidate, sets: Sequence[Array]) -> list[Array]:
+        """The predictions of a candidate that is refitted without each set of predictors."""
+        (folds,) = self._run(tasks.without, [_jobs(candidate, sets)], "without each column")
+        return [np.vstack(each) for each in zip(*folds, strict=True)]
 
     def _reshape(
         self, contenders: list[Candidate], n_indices: int, n_curves: int

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from sklearn.utils.validation import check_is_fitted
 
@@ -14,8 +13,8 @@ from daskdr.errors import InputError
 from daskdr.estimators.base import GroupedEstimator
 from daskdr.estimators.options import number, whole_number
 from daskdr.estimators.predictors import Classifier, Predictor, Regressor
-from daskdr.estimators.search.sampled import observe
-from daskdr.passes.link import fit_to_all_rows
+from daskdr.estimators.search.drawing import draw
+from daskdr.passes.completion import fit_to_all_rows
 from daskdr.passes.mapping import in_double
 from daskdr.passes.model import FittedModel
 from daskdr.passes.rows import Rows
@@ -98,19 +97,14 @@ class CurveSumEstimator(GroupedEstimator, Predictor):
                 f"A sum of curves takes at most {_MOST_CURVES} inputs, not {rows.n_features:,}. "
                 "Reduce them first, as IndexRegressionCV does."
             )
-        observations, rows = observe(rows, self.max_rows)
+        drawn = draw(rows, self.max_rows)
         with one_blas_thread():
-            link = CurveLink.of(observations, self.n_curves or 0)
-        self._adopt(rows, SampledLink.of(link, observations, self.n_neighbors))
-
-    def _adopt(self, rows: Rows, link: SampledLink) -> Self:
-        """Finish the fit from curves that were fitted to a sample of the `rows`."""
-        if rows.n_features <= 2 and rows.counts.n_train > self.max_rows:
-            link = replace(link, link=fit_to_all_rows(rows, link.link))
+            curves = CurveLink.of(drawn.sample, self.n_curves or 0)
+        if rows.n_features <= 2 and not drawn.is_whole:
+            curves = fit_to_all_rows(drawn.rows, drawn.sample, curves)
+        link = SampledLink.of(curves, drawn.sample, self.n_neighbors)
         self.model_ = FittedModel.of_link(rows.inputs, link)
         self.n_curves_ = link.link.curves.n_curves
-        self._remember(rows.inputs)
-        return self
 
 
 class CurveSumRegression(CurveSumEstimator, Regressor):

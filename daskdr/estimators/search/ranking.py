@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy.stats import rankdata
@@ -15,20 +15,36 @@ from daskdr.core.search import tuning
 from daskdr.core.search.tasks import FoldProblems, Model, Recipe, Scored
 from daskdr.core.search.treatments import TREATMENTS
 
+_OF_MEAN = {
+    "columns": "raw",
+    "start": "none",
+    "refined": False,
+    "n_components": 0,
+    "n_curves": 0,
+    "n_knots": 0,
+    "link": "mean",
+    "n_columns": 0,
+}
+
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
-    """One model per fold, with their predictions and squared errors on the validation rows.
+class Outcome:
+    """A model's choices, and its predictions and losses on the validation rows."""
 
-    `link` is "curves", "kernel" or "blend", their mean. A kernel's window has `n_neighbors` rows.
-    """
+    parameters: dict[str, Any]
+    means: Array
+    losses: Array
+
+
+Rival = TypeVar("Rival", bound=Outcome)
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate(Outcome):
+    """The outcome of a sum of curves, with its model on each fold."""
 
     recipe: Recipe
     models: list[Model]
-    means: Array
-    losses: Array
-    link: str = "curves"
-    n_neighbors: float = 0.0
 
     @property
     def n_indices(self) -> int:
@@ -47,8 +63,8 @@ class Candidate:
 
     @property
     def n_columns(self) -> int:
-        """How many columns it uses."""
-        return max(int(model.used.sum()) for model in self.models)
+        """How many predictors it uses."""
+        return int(self.parameters["n_columns"])
 
     @property
     def on_columns(self) -> bool:
@@ -64,7 +80,7 @@ class Candidate:
         """Sorts the easiest to read first."""
         treated = TREATMENTS.index(self.recipe.columns)
         second_moments = self.recipe.start.endswith("save")
-        return self.n_indices, self.n_curves, treated, self.n_knots, second_moments
+        return self.n_indices, self.n_curves, treated, second_moments
 
 
 class Ranking:
@@ -79,25 +95,34 @@ class Ranking:
             np.tile(np.average(problem.targets[rows], 0, problem.weights[rows]), (len(others), 1))
             for rows, others in zip(self.folds.training, self.folds.validation, strict=True)
         ]
-        self._means = np.vstack(means)
-        self.losses_of_mean = self._held_out.losses(self._means)
-        self._least = self.folds.mean(self.losses_of_mean)
+        self._least = np.inf
+        self.mean = self.outcome(np.vstack(means), {})
 
-    def enter(self, recipe: Recipe, folds: Sequence[Scored], **link: Any) -> Candidate:
+    def outcome(self, means: Array, parameters: dict[str, Any]) -> Outcome:
+        """Score predictions of the validation rows. Any parameter not given is that of the mean."""
+        losses = np.nan_to_num(self._held_out.losses(means), nan=1e100, posinf=1e100)
+        self._least = min(self._least, self.folds.mean(losses))
+        return Outcome(_OF_MEAN | parameters, means, losses)
+
+    def enter(self, recipe: Recipe, folds: Sequence[Scored]) -> Candidate:
         """Record the result of each fold as one candidate."""
-        means = np.vstack([means for _, means in folds])
-        return self._add(recipe, [model for model, _ in folds], means, **link)
+        models, fit = [model for model, _ in folds], folds[0][0].fit
+        parameters = vars(recipe) | {
+            "n_components": fit.n_indices,
+            "n_curves": fit.link.n_curves,
+            "n_knots": fit.link.n_knots,
+            "link": "line" if fit.link.is_line else "curves",
+            "n_columns": max(model.n_predictors(self._held_out) for model in models),
+        }
+        outcome = self.outcome(np.vstack([means for _, means in folds]), parameters)
+        self.candidates.append(Candidate(**vars(outcome), recipe=recipe, models=models))
+        return self.candidates[-1]
 
-    def blend(self, curves: Candidate, kernel: Candidate) -> Candidate:
-        """Record the mean of two links on the same indices."""
-        means, count = (curves.means + kernel.means) / 2, kernel.n_neighbors
-        return self._add(curves.recipe, curves.models, means, link="blend", n_neighbors=count)
-
-    def best(self, rivals: Sequence[Candidate]) -> Candidate:
+    def best(self, rivals: Sequence[Rival]) -> Rival:
         """The one that errs least."""
         return min(rivals, key=lambda each: self.folds.mean(self._tempered(each.losses)))
 
-    def ties(self, candidate: Candidate, best: Candidate) -> bool:
+    def ties(self, candidate: Outcome, best: Outcome) -> bool:
         """Whether `candidate` is no worse than `best`, but for noise."""
         return self.folds.ties(self._tempered(candidate.losses), self._tempered(best.losses))
 
@@ -137,25 +162,25 @@ class Ranking:
         """Whether a few of very many columns, which is an unstable choice, are clearly better."""
         return self.beats(sparse, dense, tuning.CLEAR_SIGMAS, 0.0)
 
-    def beats(self, candidate: Candidate, other: Candidate, sigmas: float, share: float) -> bool:
+    def beats(self, candidate: Outcome, other: Outcome, sigmas: float, share: float) -> bool:
         """Whether it errs less than `other`, by `sigmas` standard errors and by a `share`."""
         losses = self._tempered(candidate.losses), self._tempered(other.losses)
         return self.folds.beats(*losses, sigmas, share)
 
-    def finds_something(self, candidate: Candidate) -> bool:
+    def finds_something(self, candidate: Outcome) -> bool:
         """Whether it predicts better than the mean does, beyond chance."""
         n_rows = 1 / (self.folds.weights @ self.folds.weights)
         share = tuning.FINDING_ROWS / (n_rows + tuning.FINDING_ROWS)
-        losses = candidate.losses, self.losses_of_mean
+        losses = candidate.losses, self.mean.losses
         if self.folds.beats(*losses, tuning.FINDING_SIGMAS, share):
             return True
         if self.folds.beats(*losses, 0.0, tuning.OVERWHELMING):
             return True
         if self._held_out.classifies:
-            surprises = self._surprise(candidate.means), self._surprise(self._means)
+            surprises = self._surprise(candidate.means), self._surprise(self.mean.means)
             return self.folds.beats(*surprises, tuning.FINDING_SIGMAS, share)
         # A few huge targets can make up all the error, but they do not upset the ranks.
-        pairs = np.hstack([candidate.means - self._means, self._held_out.targets])
+        pairs = np.hstack([candidate.means - self.mean.means, self._held_out.targets])
         ranks = rankdata(pairs, axis=0)
         agreement = (ranks - self.folds.weights @ ranks).prod(axis=1)
         return self.folds.mean(agreement) > tuning.RANK_SIGMAS * self.folds.standard_error(
@@ -167,14 +192,8 @@ class Ranking:
         chances = 1 - np.abs(self._held_out.targets - means)
         return np.asarray(-np.log(np.maximum(chances, 1 / len(means))).sum(axis=1))
 
-    def _add(self, recipe: Recipe, models: list[Model], means: Array, **link: Any) -> Candidate:
-        losses = np.nan_to_num(self._held_out.losses(means), nan=1e100, posinf=1e100)
-        self._least = min(self._least, self.folds.mean(losses))
-        self.candidates.append(Candidate(recipe, models, means, losses, **link))
-        return self.candidates[-1]
-
     def _tempered(self, losses: Array) -> Array:
-        if self._held_out.classifies:
+        if self._held_out.classifies or self._held_out.trusts_outliers:
             return losses
         sizes = np.sqrt(losses)
         capped = np.minimum(sizes, tuning.OUTLIER * np.sqrt(self._least) + 1e-3)

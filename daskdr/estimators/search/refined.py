@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from daskdr.core.arrays import Array
-from daskdr.core.search.finish import FoundIndices
+from daskdr.core.search.finish import polished, stated
 from daskdr.core.search.starts import start_names
 from daskdr.engine.scheduling import one_blas_thread
 from daskdr.errors import InputError
-from daskdr.estimators.options import one_of, whole_number
+from daskdr.estimators.options import whole_number
 from daskdr.estimators.reduction.base import Reducer
 from daskdr.estimators.reduction.sliced import new_reducer
+from daskdr.estimators.search.drawing import FEWEST_ROWS, draw
 from daskdr.estimators.search.results import ResultTables
-from daskdr.estimators.search.sampled import FEWEST_ROWS, SampledSearch, observe
+from daskdr.estimators.search.sampled import LeadingRows, SampledSearch
 from daskdr.passes.rows import Rows
 from daskdr.passes.statistics import Needs
 from daskdr.passes.summary import Summary
@@ -35,9 +37,6 @@ class RefinedIndices(Reducer):
         Gives the first directions, and their number. The default is ``SIR()``.
     n_components : int, optional
         The number of indices, if not the reducer's. Any more start from the residuals.
-    orthogonal : bool, default True
-        Whether to turn the indices into uncorrelated ones. If not, each keeps a curve of its own
-        where the link is a sum of such curves, which suits `CurveSumRegression`.
     max_rows : int, default 100_000
         The size of the sample.
     random_state : int, default 0
@@ -73,13 +72,11 @@ class RefinedIndices(Reducer):
         *,
         reducer: Any = None,
         n_components: int | None = None,
-        orthogonal: bool = True,
         max_rows: int = 100_000,
         random_state: Any = 0,
     ) -> None:
         self.reducer = reducer
         self.n_components = n_components
-        self.orthogonal = orthogonal
         self.max_rows = max_rows
         self.random_state = random_state
 
@@ -88,7 +85,6 @@ class RefinedIndices(Reducer):
 
     def _check_parameters(self) -> None:
         self._new_reducer()._check_parameters()
-        one_of("orthogonal", self.orthogonal, (True, False))
         whole_number("max_rows", self.max_rows, FEWEST_ROWS)
         if self.n_components is not None:
             whole_number("n_components", self.n_components, 1)
@@ -113,29 +109,22 @@ class RefinedIndices(Reducer):
         kept = np.flatnonzero(self.reducer_.components_.any(axis=0))
         given = self.reducer_.components_.T
         count = whole_number("n_components", self.n_components or given.shape[1], 1, len(kept))
-        observations = observe(rows, self.max_rows)[0]
+        sample = draw(rows, self.max_rows).sample
         with one_blas_thread():
-            search = SampledSearch(observations, ["raw"], kept, given)
+            search = SampledSearch(LeadingRows(sample), ["raw"], kept, given)
             candidates = search.candidates
             starts = ["given", start_names(rows.n_features)[-1]]
             candidates.grow(candidates.begin(starts, allow_unrefined=False), count, count)
             candidates.sharpen()
             chosen = candidates.simplest(count)
-            self._adopt(search.finish(chosen, chosen.n_columns, self.orthogonal)[0], rows)
-        self.cv_results_ = ResultTables(candidates.ranking, observations.target.spread).everything(
-            chosen
-        )
-        self.redundant_, self.mean_ = self.reducer_.redundant_, summary.total.mean
-        return self
-
-    def _adopt(self, found: FoundIndices, rows: Rows) -> Self:
-        self.n_components_, self.redundant_ = len(found.components), []
+            model, scale = search.refit(chosen, chosen.n_columns)[0], search.scales["raw"]
+            fit, moves = polished(sample, scale, model, move=True)
+            found = stated(sample, scale, replace(model, fit=fit), True, moves)
+        tables = ResultTables(candidates.ranking, sample)
+        self.cv_results_ = tables.everything(candidates.ranking.candidates, chosen)
+        self.n_components_, self.components_ = len(found.shares), found.directions.T / scale.spreads
+        self.component_errors_ = found.errors.T / scale.spreads
         self.eigenvalues_ = np.pad(found.shares, (0, rows.n_features - len(found.shares)))
-        self.mean_ = np.zeros(rows.n_features)
-        self.components_ = np.zeros((self.n_components_, rows.n_features))
-        self.component_errors_ = np.zeros_like(self.components_)
-        self.mean_[found.used] = found.mean
-        self.components_[:, found.used] = found.components
-        self.component_errors_[:, found.used] = found.errors
+        self.redundant_, self.mean_ = self.reducer_.redundant_, summary.total.mean
         self._remember(rows.inputs)
         return self

@@ -187,8 +187,12 @@ def simplified_against_full(
     """
     observed, pipeline = Observed.of(model, X, y, all_features=True), pipeline_of(model)
     assert observed.all_x is not None
-    full, treatment = pipeline.full_reducer_, pipeline.columns_ and pipeline.columns_.treatment_
-    indices = indices_of(treatment, Directions(full.mean_, full.components_), observed.all_x)
+    if hasattr(model, "full_directions_"):
+        treatment, directions = model.full_terms_, model.full_directions_
+    else:
+        treatment, full = pipeline.columns_ and pipeline.columns_.treatment_, pipeline.full_reducer_
+        directions = Directions(full.mean_, full.components_)
+    indices = indices_of(treatment, directions, observed.all_x)
     simple = observed.indices[:, 0]
     # Several indices are defined only up to a rotation, and one up to its sign.
     turn = np.linalg.lstsq(indices - indices.mean(axis=0), simple - simple.mean())[0]

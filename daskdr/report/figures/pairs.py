@@ -85,7 +85,7 @@ def pairs(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = Non
 def _paired_columns(observed: Observed) -> tuple[list[str], list[Array]]:
     model = observed.model
     assert model.directions is not None
-    weights = abs(model.directions.components).max(axis=0)
+    weights = abs(model.directions.components).max(axis=0)[np.unique(model.term_features, True)[1]]
     weights = weights * np.nan_to_num(column_spreads(model), nan=1.0)
     of_terms, weights = weights, np.zeros(len(model.used))
     np.maximum.at(weights, np.searchsorted(model.used, model.term_features), of_terms)

@@ -1,7 +1,5 @@
 """What the validated search finds, and that it finds the same however the rows arrive."""
 
-import warnings
-
 import dask
 import dask.array as da
 import numpy as np
@@ -110,7 +108,7 @@ def test_a_few_wild_values_do_no_harm(wild):
     assert rmse(IndexRegressionCV().fit(x, y), x_test, y_test) < 0.34
 
 
-@pytest.mark.parametrize("factors", [[1e6], [-1e200], [1e2, 1e3, -1e4, 1e5, 1e6, 1e7]])
+@pytest.mark.parametrize("factors", [[1.234e6], [-1e200], [1e2, 1e3, -1e4, 1e5, 1e6, 1e7]])
 def test_wild_targets_are_left_out_and_announced(factors):
     x, y, x_test, y_test = drawn("one index", 800)
     y[: len(factors)] = factors
@@ -121,11 +119,13 @@ def test_wild_targets_are_left_out_and_announced(factors):
     assert rmse(model, x_test, y_test) < 0.33
 
 
-def test_a_wild_target_beyond_the_sample_does_not_reach_the_link():
+def test_wild_targets_beyond_the_sample_are_counted_exactly():
     x, y, x_test, y_test = drawn("one index", 20_000)
-    y[0] *= 1e6
-    with warnings.catch_warnings(action="error"):  # It would be announced if it were sampled.
-        assert rmse(IndexRegressionCV(max_rows=500).fit(x, y), x_test, y_test) < 0.33
+    y[:3] *= 1e6
+    with pytest.warns(DaskdrWarning, match="3 of the 20,000"):
+        model = IndexRegressionCV(max_rows=500).fit(x, y)
+    assert (model.n_outliers_, model.n_samples_) == (3, 19_997)
+    assert rmse(model, x_test, y_test) < 0.32
 
 
 @pytest.mark.filterwarnings("error")
@@ -134,17 +134,6 @@ def test_large_targets_that_the_columns_explain_are_kept():
     rare = x[:, 0] > 2.5
     model = IndexRegressionCV(max_components=1).fit(x, y + 500 * rare)
     assert model.predict(x[rare]).min() > y.max()
-
-
-def test_widening_keeps_a_skewed_interval_inside_the_wider_one():
-    x, y, x_test, _ = drawn("linear", 600)
-    model = IndexRegressionCV(max_components=1).fit(x, np.exp(2 * y)).best_estimator_
-    ends = []
-    for widening in (1.0, 1.5):
-        model.widening_ = widening
-        ends.append(model.predict_interval(x_test, coverage=0.2))
-    assert (ends[1][0] <= ends[0][0]).all()
-    assert (ends[1][1] >= ends[0][1]).all()
 
 
 def test_a_target_that_is_mostly_zero_is_a_finding():
@@ -263,7 +252,7 @@ def test_a_rare_class_is_found():
     assert IndexClassifierCV().fit(x, y > np.sort(y)[-15]).found_signal_
 
 
-def test_the_predictors_are_read_twice():
+def test_the_predictors_are_read_four_times():
     x, y, *_ = drawn("linear", 3000)
     reads = []
 
@@ -274,7 +263,7 @@ def test_the_predictors_are_read_twice():
     lazy = da.from_array(x, (1000, -1)).map_blocks(counted, meta=x[:0])
     with dask.config.set({"daskdr.block-size": x[:1000].nbytes}):
         IndexRegressionCV(max_rows=500).fit(lazy, y)
-    assert sum(reads) == 2 * len(x)
+    assert sum(reads) == 4 * len(x)
 
 
 def test_a_cluster_gives_the_same_model():

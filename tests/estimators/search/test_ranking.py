@@ -25,7 +25,7 @@ def ranking_of(y=Y):
 def enter(ranking, prediction, n_indices=1, n_columns=3, line=False):
     link = SimpleNamespace(n_curves=n_indices, n_knots=8, is_line=line)
     fit = SimpleNamespace(n_indices=n_indices, link=link)
-    model = SimpleNamespace(fit=fit, used=np.ones(n_columns, bool), on_columns=True)
+    model = SimpleNamespace(fit=fit, n_predictors=lambda _: n_columns, on_columns=True)
     folds = [(model, prediction[rows, None]) for rows in ranking.folds.validation]
     return ranking.enter(Recipe("raw", "sir"), folds)
 

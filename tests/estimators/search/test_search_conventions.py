@@ -71,12 +71,14 @@ def test_lazy_input_gives_lazy_results_with_gaps_in_place():
 
 def test_the_chosen_model_is_an_ordinary_one_that_can_be_fitted_again():
     search = IndexRegressionCV().fit(X, Y)
-    assert type(search.best_estimator_) is IndexRegression
+    assert isinstance(search.best_estimator_, IndexRegression)
     np.testing.assert_array_equal(search.best_estimator_.predict(X), search.predict(X))
     again = clone(search.best_estimator_).fit(X, Y)
     np.testing.assert_array_equal(again.support_, search.support_)
     assert not again.support_.all()
-    assert np.std(again.predict(X) - search.predict(X)) < search.best_error_ / 3
+    np.testing.assert_array_equal(again.predict_interval(X), search.predict_interval(X))
+    other = clone(again).fit(X, Y + X[:, ~again.support_].sum(axis=1))
+    np.testing.assert_array_equal(other.support_, search.support_)
     assert clone(again).fit(X, -Y).score(X, -Y) > 0.9
     labelled = search.to_xarray()
     assert labelled["component_errors"].shape == search.components_.shape

@@ -1,0 +1,183 @@
+"""From predictors with gaps and categories to terms: the numbers that an index adds up."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from daskdr.core.arrays import Array
+from daskdr.core.gaps import gap_kinds
+from daskdr.core.search.treatments import Transforms, fit_treatment
+
+VALUE, ZERO, LEVEL, GAP = range(4)
+"""The kinds of term. All but the first are 1 or 0."""
+
+# Zero stands apart if the other values, of which there are at least so many different ones, begin
+# more than this share of their range away.
+_APART, _FEWEST_VALUES = 1 / 3, 10
+
+
+@dataclass(frozen=True)
+class States:
+    """What predictors hold besides measured values, by their positions.
+
+    `levels` gives a category's labels. `gaps` gives the code behind each kind of gap that a
+    predictor has in training, or None for a null.
+    """
+
+    levels: Mapping[int, Sequence[object]] = field(default_factory=dict)
+    gaps: Mapping[int, Mapping[int, float | None]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """A number gives its treated value, and a category a term for each level.
+
+    Each kind of gap, and a zero that stands apart, has a term too. The value then gives way to its
+    column's centre. An unseen level has no term, and an unseen kind of gap makes the rest NaN.
+
+    Attributes
+    ----------
+    transforms : Transforms
+        One for each predictor.
+    fills : (predictors,)
+        The treated value of a row that has none.
+    predictors, kinds : (terms,) of int
+        Each term's predictor, in rising order, and its kind.
+    keys : (terms,) of int
+        The number of its level, or its kind of gap.
+    labels : tuple of str
+        Its level or code as an expression would write it; otherwise empty.
+    """
+
+    transforms: Transforms
+    fills: Array
+    predictors: Array
+    kinds: Array
+    keys: Array
+    labels: tuple[str, ...]
+
+    @staticmethod
+    def of(x: Array, method: str, states: States | None) -> Terms:
+        """The terms of these rows, for one of `TREATMENTS`. Without `states`, values only."""
+        zeros = np.zeros(x.shape[1], bool) if states is None else _zeros_apart(x)
+        states, listed = states or States(), []
+        for j in range(x.shape[1]):
+            if j in states.levels:
+                listed += [(j, LEVEL, k, _literal(each)) for k, each in enumerate(states.levels[j])]
+            else:
+                listed += [(j, VALUE, 0, ""), (j, ZERO, 0, "")][: 1 + zeros[j]]
+            codes = sorted(states.gaps.get(j, {}).items())
+            listed += [
+                (j, GAP, kind, "" if code is None else repr(float(code))) for kind, code in codes
+            ]
+        if (absent := np.isnan(x) | ((x == 0) & zeros)).any() or states.levels:
+            absent[:, list(states.levels)] = True
+            x = x.copy()
+            # Measured values are repeated in place of the absent, which keeps their quantiles.
+            for j in np.flatnonzero(absent.any(axis=0)).tolist():
+                x[:, j] = np.resize(x[~absent[:, j], j], len(x))
+        transforms = fit_treatment(x, method)
+        fills = transforms.apply(np.median(x[:4096], axis=0)[None])[0]
+        predictors, kinds, keys, labels = zip(*listed, strict=True)
+        return Terms(
+            transforms, fills, np.array(predictors), np.array(kinds), np.array(keys), labels
+        )
+
+    def __len__(self) -> int:
+        return len(self.kinds)
+
+    @property
+    def names(self) -> list[str]:
+        """What each term is called, whatever the columns' names and units: ``3`` or ``3:gap99``."""
+        words = ["", ":zero", ":", ":gap"]
+        listed = zip(self.predictors.tolist(), self.kinds.tolist(), self.labels, strict=True)
+        return [f"{j}{words[kind]}{label}" for j, kind, label in listed]
+
+    def of_predictors(self, positions: Array) -> Array:
+        """For each term, whether it belongs to one of these predictors."""
+        return np.isin(self.predictors, positions)
+
+    def take(self, positions: Array) -> Terms:
+        """The terms of some predictors, whose `positions` rise."""
+        own = np.flatnonzero(self.of_predictors(positions))
+        return replace(
+            self,
+            transforms=self.transforms.take(positions),
+            fills=self.fills[positions],
+            predictors=np.searchsorted(positions, self.predictors[own]),
+            kinds=self.kinds[own],
+            keys=self.keys[own],
+            labels=tuple(self.labels[at] for at in own),
+        )
+
+    def apply(self, x: Array) -> Array:
+        """(n, terms)"""
+        values = self.transforms.apply(x)
+        if not self._with_states:
+            return values
+        terms = np.zeros((len(x), len(self)), order="F")
+        terms[:, self.kinds == VALUE] = values[:, self.predictors[self.kinds == VALUE]]
+        for j, own in self._with_states.items():
+            column, first, kinds = x[:, j], own[0], self.kinds[own]
+            if kinds[0] == LEVEL:
+                known = np.flatnonzero(column >= 0)
+                terms[known, first + column[known].astype(np.intp)] = 1
+            elif kinds[1] == ZERO:
+                terms[:, first + 1] = column == 0
+                terms[column == 0, first] = self.fills[j]
+            rows = np.flatnonzero(np.isnan(column))
+            matches = gap_kinds(column[rows])[:, None] == self.keys[own[kinds == GAP]]
+            terms[np.ix_(rows, own[kinds == GAP])] = matches
+            if kinds[0] == VALUE:
+                terms[rows, first] = self.fills[j]
+            terms[np.ix_(rows[~matches.any(axis=1)], own[kinds != GAP])] = np.nan
+        return terms
+
+    def expressions(self, names: Sequence[str]) -> list[str]:
+        """Each term as text, given the predictors' names."""
+        values = self.transforms.expressions(names)
+        n_gaps = np.bincount(self.predictors[self.kinds == GAP], minlength=len(names))
+        categories, zeros = (set(self.predictors[self.kinds == kind]) for kind in (LEVEL, ZERO))
+        texts = []
+        for j, kind, label in zip(self.predictors, self.kinds, self.labels, strict=True):
+            name, fill = names[j], repr(float(self.fills[j]))
+            is_text = j in categories and self.labels[self.predictors.searchsorted(j)][0] in "\"'"
+            absent = f"isnan({name} == '')" if is_text else f"isnan({name})"
+            if kind == VALUE:
+                text = f"where({name} == 0, {fill}, {values[j]})" if j in zeros else values[j]
+                texts.append(f"where({absent}, {fill}, {text})" if n_gaps[j] else text)
+            elif kind == GAP and n_gaps[j] == 1:
+                texts.append(absent)
+            elif kind == GAP and not label:
+                # A comparison sees a code as the number that it is, and is missing only for a null.
+                texts.append(f"isnan({name} == 0)")
+            else:
+                equal = f"{name} == {label or 0}"
+                texts.append(f"where(isnan({equal}), 0, {equal})" if n_gaps[j] else f"({equal})")
+        return texts
+
+    @cached_property
+    def _with_states(self) -> dict[int, Array]:
+        """The terms of each predictor that has more than a value."""
+        special = np.unique(self.predictors[self.kinds != VALUE]).tolist()
+        return {j: np.flatnonzero(self.predictors == j) for j in special}
+
+
+def _zeros_apart(x: Array) -> Array:
+    apart = np.zeros(x.shape[1], bool)
+    for j in np.flatnonzero((x == 0).sum(axis=0) > 1):
+        others = np.unique(x[np.abs(x[:, j]) > 0, j])
+        if len(others) >= _FEWEST_VALUES:
+            low, high = np.quantile(others, [0.005, 0.995])
+            apart[j] = max(low, -high) > _APART * (high - low)
+    return apart
+
+
+def _literal(label: object) -> str:
+    if not isinstance(label, str):
+        return repr(int(label) if isinstance(label, bool) else label)
+    return f"'{label}'" if '"' in label else f'"{label}"'

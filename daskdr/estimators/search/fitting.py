@@ -1,0 +1,140 @@
+"""Fit the model that some choices describe: on the sample, then on every row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from daskdr.core.arrays import Array
+from daskdr.core.network.layers import Network
+from daskdr.core.network.training import Member
+from daskdr.core.search import growth, network_tasks, networks, tuning
+from daskdr.core.search.assembly import Assembled, Assembly
+from daskdr.core.search.columns import selection
+from daskdr.core.search.completion import Completion, Draft, Pass, Sums
+from daskdr.core.search.finish import from_directions, polished
+from daskdr.core.search.networks import STYLES, Size
+from daskdr.core.search.problem import IndexFit
+from daskdr.core.search.scaling import ColumnScale, Observations
+from daskdr.core.search.tasks import Recipe
+from daskdr.engine.progress import announce
+from daskdr.engine.verbs import fan_out
+from daskdr.estimators.search.drawing import Drawn
+from daskdr.estimators.search.sampled import LeadingRows
+from daskdr.passes.completion import sum_over_rows
+
+# Beyond this many rows, curves get twice the knots that were validated, up to so many in all.
+_MANY_ROWS, _MOST_SPLINES = 50_000, 200
+# With fewer rows than this, validation has already seen all that the residuals could show.
+_FEWEST_COMPLETED = 500
+_FEW_ROWS = 2500
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """The fit of one model to the `drawn` rows. The rest are the options of `ChosenIndexModel`."""
+
+    drawn: Drawn
+    sample: Observations
+    treatment: str
+    curves: Mapping[str, Any] | None
+    network: Mapping[str, Any] | None
+    share: float
+    widening: float
+    allowed: Array
+    held: Array
+    most_indices: int
+
+    def model(self) -> Assembled:
+        """The finished model."""
+        leading = LeadingRows(self.sample, self.drawn.states, self.held.tolist())
+        scale, sample = leading.scale(self.treatment), self.sample
+        draft = self._with_network(leading, self._of_curves(leading, scale))
+        n_rows, n_outputs = self.drawn.n_effective, len(draft.fit.link.outputs)
+        if n_rows >= _FEWEST_COMPLETED and n_outputs <= tuning.MOST_CURVE_OUTPUTS:
+            room = self.most_indices - draft.network_directions.shape[1]
+            completion = Completion(sample, n_rows, self._summed, self.allowed, room)
+            draft = completion.finished(draft, has_more_rows=not self.drawn.is_whole)
+        announce("Fitting the scatter")
+        n_units = min(n_rows, len(np.unique(sample.keys)) if self.drawn.rows.grouped else np.inf)
+        options = self.allowed, self.held, self.most_indices, self.widening
+        return Assembly(sample, scale.apply(leading.rows.x), n_units, *options).model(draft)
+
+    @property
+    def _summed(self) -> Pass:
+        if self.drawn.is_whole:
+            return partial(_of_sample, self.sample)
+        return partial(sum_over_rows, self.drawn.rows, self.sample)
+
+    def _of_curves(self, leading: LeadingRows, scale: ColumnScale) -> Draft:
+        """The draft of the curves alone. Without directions to start from, it gives the mean."""
+        curves, no_network = self.curves or {}, (None, np.zeros((len(scale.terms), 0)), 0.0)
+        features = curves.get("features") or (self.network or {})["features"]
+        problem = leading.for_refit(leading.problem(scale, features))
+        if "directions" not in curves:
+            basis = selection(problem, np.flatnonzero(scale.terms.of_predictors(features))[:1])
+            whole = scale.problem(self.sample, basis)
+            fit = IndexFit.empty(whole, growth.knots_for(len(whole.x)))
+            return Draft(scale, basis, fit, None, *no_network)
+        announce("Fitting the chosen curves")
+        given, recipe = (
+            curves["directions"],
+            Recipe(self.treatment, curves["start"], curves["refined"]),
+        )
+        unknown = np.zeros(len(next(iter(given.values()))))
+        directions = np.array([given.get(name, unknown) for name in scale.terms.names])
+        shape = curves["n_components"], curves["n_knots"], curves["line"]
+        model = from_directions(problem, recipe, directions, *shape)
+        n_splines = 2 * model.fit.link.intercept_at
+        if (
+            self.drawn.n_effective > _MANY_ROWS
+            and not curves["line"]
+            and n_splines <= _MOST_SPLINES
+        ):
+            model = replace(
+                model, fit=growth.with_more_knots(problem.using(model.basis), model.fit)
+            )
+        fit, moves = polished(self.sample, scale, model, recipe.refined)
+        return Draft(scale, model.basis, fit, moves, *no_network)
+
+    def _with_network(self, leading: LeadingRows, draft: Draft) -> Draft:
+        if not self.network:
+            return draft
+        scale, sample, n_rows = draft.scale, self.sample, len(self.sample)
+        basis = networks.network_basis(leading.problem(scale, self.network["features"]))
+        examples = sample.examples(scale.problem(sample, basis).x)
+        size, is_small = Size.for_rows(n_rows, examples), n_rows < _FEW_ROWS
+        # Small members cost little and differ much, so there are twice as many.
+        styles: Sequence[str] = self.network["styles"] * (2 if is_small else 1)
+        members = [Member(STYLES[name], np.arange(n_rows), k) for k, name in enumerate(styles)]
+        halves = [members[: len(members) // 2], members[len(members) // 2 :]]
+        parts = fan_out(
+            network_tasks.fit_members,
+            (examples, size),
+            list(filter(None, halves)),
+            label="Fitting the chosen network",
+            quick=is_small,
+        )
+        network, directions = network_tasks.on_indices(
+            Network.joined(parts), examples, members, size, self.network["n_components"]
+        )
+        if not sample.target.n_classes:
+            indexed = replace(examples, x=examples.x @ directions)
+            own = networks.likeliest_widening(network, indexed, members[0].rows)
+            network = networks.rescaled(network, 1, own * self.widening)
+        fit = replace(draft.fit, link=draft.fit.link.times(1 - self.share))
+        draft = Draft(scale, draft.basis, fit, None, network, basis @ directions, self.share)
+        if sample.target.n_classes:
+            return draft
+        _, problem, scores = draft.scored(leading.rows)
+        return replace(draft, fit=replace(fit, noise=max(problem.noise(scores), 1e-10)))
+
+
+def _of_sample(
+    sample: Observations, function: Callable[[Observations], Sums], predictors: Array, label: str
+) -> Sums:
+    return function(replace(sample, x=sample.x[:, predictors]))
