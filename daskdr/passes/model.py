@@ -115,9 +115,12 @@ class FittedModel:
         """(n,): the conditional mean. For classes, (n, classes): their probabilities."""
         return self.link.mean(self.indices(x))
 
-    def distribution(self, x: Array) -> Distribution:
-        """The conditional distribution of a numeric target. It allows for any imputed value."""
-        indices = self.indices(x)
+    def distribution(self, x: Array, indices: Array | None = None) -> Distribution:
+        """The conditional distribution of a numeric target. It allows for any imputed value.
+
+        Pass the rows' `indices` if they are at hand.
+        """
+        indices = self.indices(x) if indices is None else indices
         distribution, guessed = self.link.distribution(indices), ~self.predictable(x)
         if not guessed.any():
             return distribution

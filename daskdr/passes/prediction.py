@@ -85,10 +85,11 @@ class TargetColumns:
         counts = Counter[Any]({UNPREDICTED: int((~taken).sum()), GUESSED: int(guessed.sum())})
         counts += self._novelties(x, guessed, taken)
 
-        indices = model.indices(x if taken.all() else x[taken])
+        x = x if taken.all() else x[taken]
+        indices = model.indices(x)
         mean, outside = model.link.mean(indices), model.link.outside(indices)
         counts[OUTSIDE] = int(outside.sum())
-        summaries, densities = self._from_distribution(indices)
+        summaries, densities = self._from_distribution(x, indices)
         numbers = [*np.atleast_2d(mean.T), *indices.T[: len(model.index_names)], *summaries.T]
         if request.grid is not None:
             numbers.append(densities)
@@ -114,14 +115,14 @@ class TargetColumns:
         counts[NEW_LEVEL] = int(np.any(list(unseen.values()), axis=0).sum())
         return counts
 
-    def _from_distribution(self, indices: Array) -> tuple[Array, Array]:
+    def _from_distribution(self, x: Array, indices: Array) -> tuple[Array, Array]:
         """The quantiles followed by the mode, and the densities."""
         levels, grid, mode = self.request.levels, self.request.grid, self.request.mode
         summaries = np.empty((len(indices), len(levels) + mode))
         densities = np.empty((len(indices), 0 if grid is None else len(grid)), np.float32)
         if width := summaries.shape[1] + densities.shape[1]:
             for rows in row_batches(len(indices), width):
-                distribution = self.model.link.distribution(indices[rows])
+                distribution = self.model.distribution(x[rows], indices[rows])
                 if len(levels):
                     summaries[rows, : len(levels)] = distribution.quantiles(levels)
                 if mode:
