@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from daskdr.core.arrays import Array
 from daskdr.estimators.index_model import IndexPredictor
 from daskdr.report.figures import style
-from daskdr.report.observed import Observed, column_spreads
+from daskdr.report.observed import Observed
 
 _MOST_PAIRED = 5
 _BINS = 28
@@ -85,9 +85,8 @@ def pairs(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = Non
 def _paired_columns(observed: Observed) -> tuple[list[str], list[Array]]:
     model = observed.model
     assert model.directions is not None
-    weights = abs(model.directions.components).max(axis=0)[np.unique(model.term_features, True)[1]]
-    weights = weights * np.nan_to_num(column_spreads(model), nan=1.0)
-    of_terms, weights = weights, np.zeros(len(model.used))
+    directions, weights = model.directions, np.zeros(len(model.used))
+    of_terms = abs(directions.components).max(axis=0) * np.nan_to_num(directions.spreads, nan=1.0)
     np.maximum.at(weights, np.searchsorted(model.used, model.term_features), of_terms)
     # A category's numbers have no order to show.
     weights[[name in model.inputs.levels for name in model.used_names]] = -1
