@@ -29,6 +29,10 @@ _MOST_INDICES = 4
 _BUMPS = ((1.5, 8), (0.6, 16))
 # Squares stop growing here, so that an extreme row cannot decide them.
 _FARTHEST = 4.0
+# The least intrinsic variance, as a share of the target's. Newton's steps fail below it.
+_LEAST_SCATTER = 1e-6
+# Weights allow for this share of the median error variance, so that no few rows take them all.
+_LEAST_ALLOWANCE = 0.1
 _MOST_STEPS = 40
 _SETTLED = 2e-3
 
@@ -87,13 +91,15 @@ class Scatter:
             return known.misfit(means, intrinsic) / n, known.weight * slopes @ terms / n
 
         top = np.log(np.var(known.y) + np.var(known.y - means))
-        bounds = [(top - 25, top + 5), *[(-10.0, 10.0)] * len(self.slopes)]
+        bounds = [(top + np.log(_LEAST_SCATTER), top + 5), *[(-10.0, 10.0)] * len(self.slopes)]
         start = np.append(self.level, self.slopes)
         found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds).x
         return Scatter(float(found[0]), found[1:])
 
     def varying_if_better(self, known: Recorded, means: Array, indices: Array) -> Scatter:
         """This constant scatter, or one that follows the indices if BIC prefers it."""
+        if np.exp(self.level) < 10 * _LEAST_SCATTER * np.var(known.y):
+            return self  # There is none to follow.
         other = Scatter(self.level, np.zeros(2 * indices.shape[1])).refitted(known, means, indices)
         ours, theirs = (known.misfit(means, each.variance(indices)) for each in (self, other))
         return other if ours - theirs > len(other.slopes) * np.log(known.weight.sum()) else self
@@ -120,6 +126,8 @@ class CensoredFit:
     scatter: Scatter
     freedom: float
     """The effective number of coefficients."""
+    allowance: float
+    """The variance that is added to each row's own in its weight."""
 
     @staticmethod
     def of(x: Array, known: Recorded, n_indices: int) -> CensoredFit:
@@ -144,8 +152,7 @@ class CensoredFit:
 
     def weights(self, known: Recorded) -> Array:
         """Those of the rows, lowered by their errors."""
-        typical = np.exp(self.scatter.level)
-        return np.asarray(known.weight * typical / (typical + known.error_variance))
+        return np.asarray(known.weight / (1 + known.error_variance / self.allowance))
 
     def expected(self, x: Array, known: Recorded) -> Array:
         """y, with each limit replaced by the mean of the values beyond it."""
@@ -229,7 +236,11 @@ def _fitted(x: Array, known: Recorded, directions: Array) -> CensoredFit:
     owners = np.repeat(np.arange(len(sets)), [each.shape[1] for each in sets])
     coefficients, scatter, freedom = _censored_ridge(np.hstack(sets), owners, known, indices)
     slopes, others = np.split(coefficients, [whitening.shape[1]])
-    return CensoredFit(total.mean, directions, nodes, whitening @ slopes, others, scatter, freedom)
+    errors = known.error_variance[known.limit == 0]
+    allowance = max(np.exp(scatter.level), _LEAST_ALLOWANCE * np.median(errors))
+    return CensoredFit(
+        total.mean, directions, nodes, whitening @ slopes, others, scatter, freedom, allowance
+    )
 
 
 def _censored_ridge(
@@ -269,6 +280,12 @@ def _censored_ridge(
     return coefficients, scatter, float(freedoms.sum())
 
 
+def _trend(indices: Array) -> Array:
+    return np.column_stack(
+        [np.ones(len(indices)), indices, indices.clip(-_FARTHEST, _FARTHEST) ** 2]
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class IntrinsicLink:
     """A link's mean, with normal scatter that leaves out the errors of measurement."""
@@ -276,7 +293,9 @@ class IntrinsicLink:
     link: Link
     scatter: Scatter
     mean_variance: float
-    """What the error of the fitted mean adds."""
+    """What the error of the fitted mean adds in a typical row."""
+    trend_covariance: Array
+    """That of a quadratic trend, whose error grows where the rows are limits, or few."""
 
     @staticmethod
     def around(link: Link, indices: Array, known: Recorded, fit: CensoredFit) -> IntrinsicLink:
@@ -287,10 +306,13 @@ class IntrinsicLink:
         means, indices = means[finite], indices[finite]
         scatter = Scatter(float(np.log(known.y.var())), np.zeros(0))
         scatter = scatter.refitted(known, means, indices).varying_if_better(known, means, indices)
-        precisions = known.weight / (scatter.variance(indices) + known.error_variance)
-        # A fit's residuals fall short by as much as its own error adds.
-        added = 2 * fit.freedom / precisions[known.limit == 0].sum()
-        return IntrinsicLink(link, scatter, float(added))
+        noise = scatter.variance(indices) + known.error_variance
+        root = CensoredLoss(known.limit).working(known.y, means, noise, known.weight)[0]
+        weighted = _trend(indices) * root[:, None]
+        covariance = np.linalg.pinv(weighted.T @ weighted, hermitian=True)
+        # A fit's residuals fall short by as much as its own error adds, so that counts twice.
+        added = max(2 * fit.freedom - len(covariance), 0) / (root @ root)
+        return IntrinsicLink(link, scatter, float(added), covariance)
 
     def mean(self, indices: Array) -> Array:
         """That of the plain link."""
@@ -298,7 +320,9 @@ class IntrinsicLink:
 
     def distribution(self, indices: Array) -> Distribution:
         """That of the real value."""
+        terms = _trend(indices)
         variance = self.scatter.variance(indices) + self.mean_variance
+        variance += np.einsum("ij,jk,ik->i", terms, self.trend_covariance, terms)
         return NormalDistribution(self.mean(indices), np.sqrt(variance))
 
     def outside(self, indices: Array) -> Array:

@@ -102,6 +102,20 @@ def test_errors_weight_the_rows_and_stay_out_of_the_intervals():
     assert 0.87 < np.mean((low <= real) & (real <= high)) < 0.93
 
 
+def test_a_row_with_next_to_no_error_does_not_take_all_the_weight():
+    random = np.random.default_rng(0)
+    X, errors = random.normal(size=(3000, 6)), random.random(3000)
+    model = IndexRegression().fit(X, X @ SLOPES + errors * random.normal(size=3000), y_error=errors)
+    assert np.std(model.predict(X) - X @ SLOPES) < 0.04
+
+
+def test_a_law_without_noise_is_found_below_its_limit():
+    X = plane(2000)[0]
+    real = X @ SLOPES
+    model = IndexRegression().fit(X, np.maximum(real, -0.5), upper_limit=real < -0.5)
+    assert np.std(model.predict(X) - real) < 0.03
+
+
 def test_the_intrinsic_scatter_can_follow_the_index():
     random = np.random.default_rng(0)
     X = random.normal(size=(4000, 1))

@@ -130,7 +130,14 @@ _MODEL = [
 
 _ANY_LINK = [
     Kind("widened_link", WidenedLink, link=value(), factor=value()),
-    Kind("intrinsic_link", IntrinsicLink, link=value(), scatter=value(), mean_variance=value()),
+    Kind(
+        "intrinsic_link",
+        IntrinsicLink,
+        link=value(),
+        scatter=value(),
+        mean_variance=value(),
+        trend_covariance=array("term", "other_term"),
+    ),
     Kind("intrinsic_scatter", Scatter, level=value(), slopes=array("term")),
     Kind(
         "projected_link",

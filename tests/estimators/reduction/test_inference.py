@@ -1,5 +1,6 @@
 """Tests hold their level, criteria find the dimension, and the bootstrap measures the scatter."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -235,7 +236,8 @@ def test_the_lasso_finds_exactly_the_active_columns(reducer, simulate):
 
 def test_the_lasso_can_choose_a_redundant_column():
     X, y = one_index(2000, 4)
-    with pytest.warns(daskdr.DaskdrWarning):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")  # The chosen column must not be said to get zero weight.
         selector = daskdr.LassoSelector().fit(np.c_[X, X[:, 0] - X[:, 2]], y)
     assert selector.get_support(True).tolist() == [4]
 
