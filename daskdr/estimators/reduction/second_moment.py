@@ -129,7 +129,8 @@ class SliceCovariancesReducer(Reducer):
             [excess_noise(each, n_terms * (p + 1) / n, n_terms, df) for each, df in measured],
             axis=0,
         )
-        return spectrum.above(_raised(spectrum, noise, typical) + self._noise(0, 1, 0) * excess)
+        bound = noise + self._noise(0, 1, 0) * excess
+        return spectrum.above(np.maximum(bound, _raised(spectrum, noise, typical)))
 
 
 class SAVE(SliceCovariancesReducer):
