@@ -133,9 +133,15 @@ def option(name: str, value: Any = None) -> str:
     if value is None or value is True:
         return flag(name)
     if isinstance(value, Mapping):
-        value = [f"{key}={item}" for key, item in value.items()]
-    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-    return f"{flag(name)} {shlex.quote(text)}"
+        value = [f"{key}={typed(item)}" for key, item in value.items()]
+    return f"{flag(name)} {shlex.quote(typed(value))}"
+
+
+def typed(value: Any) -> str:
+    """A value, or a list of them, as it is typed on the command line."""
+    if isinstance(value, str) or not hasattr(value, "__iter__"):
+        return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+    return ",".join(map(typed, value)) or "none"
 
 
 def flag(name: str) -> str:

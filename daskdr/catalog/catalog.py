@@ -173,6 +173,16 @@ class SourceView:
             tags_gaps=self.tags_gaps,
         )
 
+    def sources(self, variables: Iterable[Variable]) -> set[str]:
+        """The stored scalars from which these variables are computed."""
+        elements = Reader(self.schema, list(variables), None, self.codes).elements
+        return {name for names in elements.values() for name in names}
+
+    @property
+    def filter_sources(self) -> set[str]:
+        """The stored scalars that the filter looks at."""
+        return self.sources([Variable("where", self.where)] if self.where else [])
+
     def bounds(self) -> Array:
         """The stored row numbers at which to cut this catalog into blocks."""
         return block_bounds([(self.source, self.reader().stored)])

@@ -31,7 +31,7 @@ def fit(
         option(
             "Columns",
             "COL",
-            "The column or expression to predict. With a,b both shape the indices; a is predicted.",
+            "The column or expression to predict, or several: a,b.",
         ),
     ],
     output: Annotated[
@@ -42,6 +42,25 @@ def fit(
         Texts, option("Columns", "LIST", f"{_COLUMNS} By default, all that look like measurements.")
     ] = None,
     exclude: Annotated[Texts, option("Columns", "LIST", "Columns not to use.")] = None,
+    always: Annotated[
+        Texts, option("Columns", "LIST", "Columns that must stay in the model.")
+    ] = None,
+    categorical: Annotated[
+        Texts, option("Columns", "LIST", "Numeric columns whose values are labels.")
+    ] = None,
+    gaps: Annotated[
+        str | None,
+        option("Columns", "fit|drop", "What to do with rows that lack a predictor (fit)."),
+    ] = None,
+    upper_limit: Annotated[
+        str | None, option("Columns", "EXPR", "True where the real value is below the target.")
+    ] = None,
+    lower_limit: Annotated[
+        str | None, option("Columns", "EXPR", "True where the real value is above the target.")
+    ] = None,
+    target_error: Annotated[
+        str | None, option("Columns", "COL", "The standard errors of the target.")
+    ] = None,
     weights: Annotated[str | None, option("Columns", "COL", "The weight of each row.")] = None,
     groups: Annotated[
         str | None, option("Columns", "COL", "Rows that share a value are held out together.")
@@ -112,6 +131,12 @@ def fit(
         overwrite=overwrite,
         features=parsing.items(features),
         exclude=parsing.items(exclude),
+        always=parsing.items(always),
+        categorical=parsing.items(categorical),
+        gaps=gaps,
+        upper_limit=upper_limit,
+        lower_limit=lower_limit,
+        target_error=target_error,
         weights=weights,
         groups=groups,
         errors=parsing.pairs("--errors", "COL=ERR", parsing.items(errors)),

@@ -62,7 +62,10 @@ class Estimator(BaseEstimator):
         if len(rows.targets) > 1 and not takes_several:
             raise InputError(f"{type(self).__name__} takes one target, not {len(rows.targets)}.")
         final = self._fit_rows(rows)
-        self._remember((final if isinstance(final, Rows) else rows).inputs)
+        final = final if isinstance(final, Rows) else rows
+        self._remember(final.inputs)
+        if rows is not X:
+            final.announce_zeros()
         return self
 
     def _open_rows(self, X: Any, y: Any, sample_weight: Any, groups: Any, **split: Any) -> Rows:

@@ -18,9 +18,8 @@ from daskdr.core.sample import Sample, merge_samples
 from daskdr.core.storable import storable
 from daskdr.errors import InputError
 from daskdr.passes.blocks import RowBlock
-from daskdr.passes.overview import sample_size
 from daskdr.passes.rows import Rows
-from daskdr.passes.sample import sample_block, sample_rows
+from daskdr.passes.sample import sample_block, sample_rows, sample_size
 
 Predictor: TypeAlias = Callable[[Array], Array]
 """A function of the features, gaps included. It gives NaN for a row that it cannot predict."""

@@ -108,13 +108,9 @@ def open_rows(
         require_numbers(catalogs[role], "an error" if role == "y_error" else "a mask of limits")
         if "y" not in catalogs or categorical or len(catalogs["y"].variables) > 1:
             raise InputError("Limits and errors of the target need a single, numeric target.")
-    if "y_error" in catalogs:
-        errors = catalogs["y_error"]
-        real = replace(errors.codes, real_zeros=errors.reader().numeric)
-        catalogs["y_error"] = replace(errors, codes=real)
     catalogs |= {role: each for role, each in {"side": beside, "test": test}.items() if each}
 
-    aligned = Aligned(catalogs, verbatim=["groups"])
+    aligned = Aligned(_with_real_zeros(catalogs), verbatim=["groups"])
     if labelled:
         levels = _find_levels(aligned, features.of(labelled), named)
         aligned = aligned.with_role("X", replace(features, levels=levels))
@@ -172,6 +168,21 @@ def _warn_of_mismatch(X: Any, y: Any, features: Catalog, target: Catalog) -> Non
             warn("X and y have their labels in different orders, but rows are paired by position.")
     for name in repeated:
         warn(f"The target {name!r} is also among the predictors. Leave it out of X.")
+
+
+def _with_real_zeros(catalogs: dict[str, Catalog]) -> dict[str, Catalog]:
+    """No 0 is guessed to be a code in the target or its errors, whichever role reads them."""
+    for own in [catalogs[role] for role in ("y", "y_error") if role in catalogs]:
+        fields = sorted(own.sources(own.variables))
+        catalogs = {
+            role: replace(
+                each, codes=replace(each.codes, real_zeros=(*each.codes.real_zeros, *fields))
+            )
+            if each.source is own.source or each.source.label == own.source.label
+            else each
+            for role, each in catalogs.items()
+        }
+    return catalogs
 
 
 def _named(features: Catalog, categories: Sequence[str | int]) -> set[Variable]:

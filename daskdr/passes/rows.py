@@ -18,11 +18,13 @@ from daskdr.catalog.schema import Variable
 from daskdr.catalog.units import stored_units
 from daskdr.core.arrays import Array
 from daskdr.core.quantiles import Tally
+from daskdr.core.sample import Sample
 from daskdr.core.storable import storable
 from daskdr.core.ties import Ties, merge_ties
 from daskdr.engine.blocks import Blocks, zip_blocks
 from daskdr.engine.scheduling import active_client
 from daskdr.engine.verbs import scan
+from daskdr.errors import listed, warn
 from daskdr.passes.blocks import LIMIT_ROLES, Marks, Roles, RowBlock, RowRules
 from daskdr.passes.screening import (
     TARGET_ROLES,
@@ -126,6 +128,8 @@ class Rows:
     """Makes ordinary rows of those with limits or errors. It precedes the `functions`."""
     information: float = 1.0
     """The share of their count that the completed rows are worth in tests and criteria."""
+    sample: Sample | None = None
+    """The rows themselves, if they are only a sample."""
     cache: _Cache = field(default_factory=_Cache)
 
     @property
@@ -197,7 +201,7 @@ class Rows:
     @property
     def n_blocks(self) -> int:
         """The number of blocks. A pass over one block runs inline, and reads nothing again."""
-        return self.aligned.n_blocks
+        return self.aligned.n_blocks if self.sample is None else 1
 
     @property
     def most_rows(self) -> int | None:
@@ -282,6 +286,35 @@ class Rows:
         stored = self.stored_columns or range(self.n_features)
         return replace(self, features=features, stored_columns=tuple(stored[j] for j in chosen))
 
+    def of_sample(self, sample: Sample, *, gaps: bool = True) -> Rows:
+        """Only a `sample` of these rows, which passes then take from memory.
+
+        Without `gaps`, the sample has none and a model of it expects none.
+        """
+        weight = np.ones(len(sample)) if sample.weight is None else sample.weight
+        sums = {"weight": weight.sum(), "squared_weight": weight @ weight}
+        counts = replace(self.counts, n_train=len(sample), n_test=0, **sums)
+        cache = _Cache(replace(self.selection, counts=counts))
+        aligned = (
+            self.aligned
+            if gaps
+            else self.aligned.with_role("X", replace(self.catalog, tags_gaps=False))
+        )
+        return replace(self, aligned=aligned, sample=sample, test=False, cache=cache)
+
+    def announce_zeros(self) -> None:
+        """Say where a 0 that lies beyond a gap is data. A model of gaps needs no such word."""
+        zeros = self.selection.piled_target_zeros if self.fits_gaps else self.selection.lone_zeros
+        if named := [
+            f"{name} ({n:,} rows)"
+            for name, n in zeros.items()
+            if n > 1 and name not in self.catalog.filter_sources
+        ]:
+            warn(
+                f"Kept 0 as a real value, though it lies apart, in {listed(named)}. If it stands "
+                "for a missing value, make it NaN, or give it to open_catalog as `missing`."
+            )
+
     def blanked(self, constants: Mapping[str, float]) -> Rows:
         """With these features and side columns made constant, and every feature in its place.
 
@@ -332,6 +365,8 @@ class Rows:
         summary_bytes: int = 0,
     ) -> Summary:
         """One pass: summarise each block, and merge. No rows at all is an error."""
+        if self.sample is not None:
+            return merge([summarize(self._view(self._sampled_block(self.sample)))])
         work = Pass(summarize, merge, label, summary_bytes)
         watched = _watched(self._view, work)
         return self._under_right_keys(work, *(self._while_screening(watched) or self._run(watched)))
@@ -346,6 +381,8 @@ class Rows:
         """A pass that reads y, its limits and errors, and the weights. It must not use the keys."""
         if self.completion:  # A completed target depends on x.
             return self.scan(summarize, merge, label=label)
+        if self.sample is not None:
+            return replace(self, functions=()).scan(summarize, merge, label=label)
         aligned = self.aligned
         readers = {role: each for role, each in aligned.readers.items() if role in TARGET_ROLES}
         if self.n_blocks > 1:
@@ -447,6 +484,13 @@ class Rows:
             readers["X"] = narrow.reader()
         return self._marked(readers)
 
+    def _sampled_block(self, sample: Sample) -> RowBlock:
+        x = sample.x if self.stored_columns is None else sample.x[:, self.stored_columns]
+        keys = sample.key, sample.rank
+        return RowBlock(
+            x, sample.y, sample.weight, None, lambda: keys, sample.limit, sample.y_error
+        )
+
     def _at_hand(self) -> Blocks[RowBlock] | None:
         block = self.screen().only_block
         own_keys = self._key_rules.numbered is self.selection.rules.numbered
@@ -492,7 +536,7 @@ def _viewed(
 ) -> RowBlock:
     for function in functions:
         block = replace(block, x=function(block.x))
-    if target_position is not None and block.y is not None:
+    if target_position is not None and block.y is not None and block.y.ndim > 1:
         block = replace(block, y=block.y[:, target_position].copy())
     if target_limits and block.y is not None:
         inside = (target_limits[0] <= block.y) & (block.y <= target_limits[1])

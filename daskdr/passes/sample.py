@@ -8,6 +8,12 @@ from daskdr.passes.blocks import RowBlock
 from daskdr.passes.rows import Rows
 
 _HIGHEST_RANK = 2**64 - 1
+_SAMPLE_VALUES, _LEAST_SAMPLE = 2_000_000, 1000
+
+
+def sample_size(n_features: int, most: int = 10_000, n_values: int = _SAMPLE_VALUES) -> int:
+    """How many rows a figure or a median draws on: `most`, or fewer of a wide catalog."""
+    return min(most, max(n_values // n_features, _LEAST_SAMPLE))
 
 
 def sample_rows(rows: Rows, max_rows: int) -> Sample:

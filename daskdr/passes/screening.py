@@ -152,6 +152,22 @@ class Selection:
         if self.note in held:
             held.remove(self.note)
 
+    @property
+    def lone_zeros(self) -> dict[str, int]:
+        """For each stored column in which a 0 beyond a gap was kept as data, its rows."""
+        codes, found = self.found_codes, map(Findings.lone_zeros, self.counts.findings.values())
+        return {
+            name: n for each in found for name, n in each.items() if 0 not in codes.get(name, ())
+        }
+
+    @property
+    def piled_target_zeros(self) -> dict[str, int]:
+        """The same for the columns behind a numeric target, where several rows have it."""
+        if "y" not in self.readers or self.rules.classes:
+            return {}
+        found = self.counts.findings["y"].lone_zeros().items()
+        return {name: n for name, n in found if name in self.stated["y"].codes.real_zeros and n > 1}
+
     def codes(self, role: str) -> Codes:
         """The codes with which a model should read new rows."""
         if role not in self.stated:

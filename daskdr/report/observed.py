@@ -25,8 +25,7 @@ from daskdr.passes.assessment import class_columns, require_predictions, residua
 from daskdr.passes.mapping import match_features, match_target
 from daskdr.passes.model import FittedModel
 from daskdr.passes.opening import open_rows
-from daskdr.passes.overview import sample_size
-from daskdr.passes.sample import sample_rows
+from daskdr.passes.sample import sample_rows, sample_size
 
 _OF_ROWS = ("x", "all_x", "y", "weight", "limit", "y_error")
 

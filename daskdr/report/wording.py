@@ -13,6 +13,7 @@ _MODELS = {
     "model": "This model",
     "all_columns": "Before selection",
     "paper": "SIR + kernel (the paper)",
+    "boosting": "Gradient boosting",
     "linear": "Linear regression",
     "mean": "The mean",
 }

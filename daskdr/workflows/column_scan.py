@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from daskdr.catalog.catalog import Catalog
 from daskdr.catalog.expression import is_missing
+from daskdr.catalog.levels import count_labels
 from daskdr.catalog.missing import Codes, Findings, merge_findings
 from daskdr.catalog.reader import Reader, Values
 from daskdr.catalog.scanning import read_blocks, settle_codes
@@ -17,6 +19,7 @@ from daskdr.core.extremes import extremes
 from daskdr.core.keys import scramble
 from daskdr.core.sample import Sample, merge_samples
 from daskdr.core.storable import storable
+from daskdr.engine.blocks import Blocks
 from daskdr.engine.verbs import scan
 
 _SAMPLE_ROWS = 5000
@@ -54,12 +57,9 @@ def scan_columns(catalog: Catalog, *, most_blocks: int | None = None) -> tuple[C
     size = int(np.clip(_SAMPLE_VALUES // max(len(catalog.variables), 1), 100, _SAMPLE_ROWS))
 
     def read(readers: dict[str, Reader], again: bool) -> tuple[dict[str, Findings], ColumnScan]:
-        blocks = read_blocks(catalog.source, readers["X"], bounds, profiled=True)
-        # A filter may pass the rows of only a few blocks.
-        if most_blocks and blocks.count > most_blocks and not (blocks.inputs or catalog.where):
-            # The ends of a sorted catalog are unusual, so each stretch is judged by its middle.
-            chosen = ((np.arange(most_blocks) + 0.5) * blocks.count / most_blocks).astype(int)
-            blocks = blocks.take(chosen.tolist())
+        blocks = _spaced(
+            catalog, read_blocks(catalog.source, readers["X"], bounds, profiled=True), most_blocks
+        )
         scanned = scan(
             blocks.map(partial(_count_block, size)),
             partial(_merge, size),
@@ -72,10 +72,38 @@ def scan_columns(catalog: Catalog, *, most_blocks: int | None = None) -> tuple[C
     return replace(scanned, findings=findings["X"]), readers["X"].codes
 
 
+def scan_labels(catalog: Catalog, most_labels: int, most_blocks: int | None) -> list[Counter[str]]:
+    """How often each label occurs in each text column, until it has over `most_labels`."""
+    blocks = _spaced(catalog, catalog.blocks(catalog.bounds()), most_blocks)
+    counts = blocks.map(partial(_count_labels, most_labels, _SAMPLE_ROWS if most_blocks else None))
+    return scan(counts, partial(_merge_labels, most_labels), label="Examining the text columns")
+
+
 def count_incomplete(catalog: Catalog) -> Array:
     """For each column, text or vector, the number of rows in which it lacks something."""
     counts = catalog.blocks(catalog.bounds()).map(_count_incomplete)
     return scan(counts, partial(np.sum, axis=0), label="Counting missing values")
+
+
+def _spaced(catalog: Catalog, blocks: Blocks[Values], most: int | None) -> Blocks[Values]:
+    # A filter may pass the rows of only a few blocks.
+    if not most or blocks.count <= most or blocks.inputs or catalog.where:
+        return blocks
+    # The ends of a sorted catalog are unusual, so each stretch is judged by its middle.
+    return blocks.take(((np.arange(most) + 0.5) * blocks.count / most).astype(int).tolist())
+
+
+def _count_labels(most_labels: int, most_rows: int | None, values: Values) -> list[Counter[str]]:
+    step = values.n_rows // most_rows + 1 if most_rows else 1
+    counts = [count_labels(column[::step]) for column in values.columns().values()]
+    return _merge_labels(
+        most_labels, [[Counter({str(k): n * step for k, n in each.items()}) for each in counts]]
+    )
+
+
+def _merge_labels(most: int, parts: list[list[Counter[str]]]) -> list[Counter[str]]:
+    merged = (sum(counts, Counter[str]()) for counts in zip(*parts, strict=True))
+    return [Counter(dict(each.most_common(most + 1))) for each in merged]
 
 
 def _count_block(size: int, values: Values) -> ColumnScan:

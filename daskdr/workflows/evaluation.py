@@ -28,8 +28,8 @@ from daskdr.passes.assessment import (
 from daskdr.passes.mapping import match_target, match_target_error
 from daskdr.passes.model import FittedModel
 from daskdr.passes.opening import open_rows, require_numbers
-from daskdr.passes.overview import sample_size
 from daskdr.passes.rows import Rows
+from daskdr.passes.sample import sample_size
 from daskdr.report.observed import Observed
 from daskdr.report.sampled_scores import PREDICTION, SampledScores, checked_edges
 from daskdr.report.wording import class_names

@@ -14,7 +14,7 @@ from daskdr.errors import listed
 from daskdr.report.wording import aligned_lines, counted
 from daskdr.workflows.column_roles import error_columns, linear_combinations
 from daskdr.workflows.column_scan import ColumnScan, count_incomplete, scan_columns
-from daskdr.workflows.default_columns import affordable, identifiers
+from daskdr.workflows.features import affordable, identifiers
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import difflib
+from dataclasses import replace
 from typing import Any, cast
 
+from sklearn.base import clone
 from sklearn.utils import get_tags
 
 import daskdr
-from daskdr.errors import InputError, listed, option, warn
+from daskdr.errors import InputError, option, warn
 from daskdr.estimators.base import checked
 from daskdr.estimators.index_model import IndexPredictor
+from daskdr.estimators.options import instance_of
 from daskdr.estimators.reduction.methods import METHODS
 from daskdr.passes.rows import Rows
 from daskdr.workflows.options import FitOptions
@@ -23,16 +26,33 @@ _CSS_OPTIONS = {
 _LINK_OPTIONS = ("kernel", "degree", "bandwidth")
 
 
+def given_model(estimator: object, options: FitOptions) -> IndexPredictor:
+    """A copy of the user's own estimator, which no option may then describe."""
+    instance_of("estimator", estimator, IndexPredictor, "IndexRegression()")
+    modelling = ["method", "components", "slices", "errors", "set", "select", "classify"]
+    modelling += ["always", "categorical", "gaps", *_CSS_OPTIONS, *_LINK_OPTIONS]
+    if clashing := options.given(*modelling):
+        raise InputError(f"The estimator decides the model, so give no {clashing[0]} beside it.")
+    return checked(cast(IndexPredictor, clone(estimator)))
+
+
 def chosen_method(options: FitOptions) -> str:
     """The method that the options ask for, or imply."""
     of_pipeline = options.given("slices", "errors", *_CSS_OPTIONS, *_LINK_OPTIONS)
     of_pipeline += [option("select", options.select)] if options.select in ("css", "lasso") else []
-    of_pipeline += [f"second {option('target')}"] if len(options.targets) > 1 else []
     method = _known_method(options.method or ("sir" if of_pipeline else "auto"))
     if method == "auto" and of_pipeline:
         raise InputError(
             f"{option('method', 'auto')} makes its own choices, so it takes no {of_pipeline[0]}. "
             f"Leave that out, or use {option('method', 'sir')}."
+        )
+    of_search = options.given("always", "categorical")
+    of_search += [option("gaps", "fit")] * (options.gaps == "fit")
+    if method != "auto" and of_search:
+        raise InputError(
+            f"{option('method', method)} keeps to complete rows and numeric columns, and selects "
+            f"its own, so it takes no {of_search[0]}. "
+            f"Leave that out, or use {option('method', 'auto')}."
         )
     if options.select in ("lasso", "none") and (unused := options.given(*_CSS_OPTIONS)):
         raise InputError(
@@ -56,9 +76,6 @@ def announced_method(options: FitOptions, rows: Rows) -> str:
             f"Using {option('method', 'sir')}, since some of the options apply only to "
             "the paper's pipeline."
         )
-    if len(options.targets) > 1:
-        first = options.targets[0]
-        warn(f"The indices serve {listed(options.targets)} together. The link predicts {first}.")
     if method != chosen:
         warn(
             f"With {rows.n_features:,} columns and only {rows.counts.n_train:,} training rows, "
@@ -73,8 +90,11 @@ def new_model(options: FitOptions, method: str, *, classify: bool) -> IndexPredi
         search = daskdr.IndexClassifierCV if classify else daskdr.IndexRegressionCV
         most = None if options.components == "auto" else options.components
         model = search(select=options.select != "none", random_state=options.seed)
-        _configure(model, method, {"max_components": most}, options)
+        settings = {name: getattr(options, name) for name in ("always", "categorical", "gaps")}
+        _configure(model, method, {"max_components": most, **settings}, options)
     else:
+        if options.components is None and len(options.targets) > 1:
+            options = replace(options, components="auto")
         link = {name: getattr(options, name) for name in _LINK_OPTIONS}
         if link["bandwidth"] is None and options.components not in (None, 1, "auto"):
             link["bandwidth"] = "neighbors"  # One fixed width fails in the tails of two indices.

@@ -7,11 +7,10 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from daskdr.catalog.expression import Expression
 from daskdr.core.arrays import Array
+from daskdr.core.sample import Sample
 from daskdr.engine.progress import prefixing
 from daskdr.errors import InputError, ReadError, diverting_warnings, listed, option, warn
-from daskdr.passes.overview import Overview
 from daskdr.passes.rows import Rows
 from daskdr.report.wording import counted
 
@@ -51,19 +50,36 @@ def supporting_fit(purpose: str) -> Iterator[None]:
 
 def doubtful_values(rows: Rows) -> dict[str, dict[float, int]]:
     """The values that may be codes but were kept as data, in the columns not under the filter."""
-    filtered = Expression(rows.catalog.where).names if rows.catalog.where else ()
-    doubts = rows.selection.doubtful_codes
-    return {name: counts for name, counts in doubts.items() if name not in filtered}
+    filtered, selection = rows.catalog.filter_sources, rows.selection
+    # A model of gaps gives a predictor's lone 0 a state of its own, which is right either way.
+    states = set(selection.lone_zeros if rows.fits_gaps else ()) - rows.catalog.sources(
+        rows.targets
+    )
+    doubts = {
+        name: {value: n for value, n in counts.items() if value or name not in states}
+        for name, counts in selection.doubtful_codes.items()
+    }
+    return {name: counts for name, counts in doubts.items() if counts and name not in filtered}
 
 
-def note_oddities(rows: Rows, seen: Overview) -> None:
-    """Point out doubtful values, dropped rows unlike the kept ones, and echoes of the target."""
+def note_oddities(rows: Rows, sample: Sample) -> None:
+    """Point out doubtful values, and echoes of the target."""
     target = rows.targets[0].name
     _note_doubts(doubtful_values(rows))
-    _note_dropped_rows(target, rows.counts.target_sums)
-    is_ordered = rows.classes is None or len(rows.classes) == 2
-    if is_ordered and rows.counts.n_train >= _FEWEST_CORRELATED:
-        _note_echoes(target, rows.names, seen.moments.covariance)
+    if rows.classes is None or len(rows.classes) == 2:
+        _note_echoes(target, rows.names, sample)
+
+
+def correlations(x: Array, y: Array) -> Array:
+    """That of `y` with each column of `x`, over the rows that have it; 0 if those are few."""
+    present = ~np.isnan(x)
+    counts = present.sum(axis=0)
+    with np.errstate(all="ignore"):
+        x = np.where(present, x - np.nansum(x, axis=0, dtype=float) / counts, 0)
+        y = y - y.mean()
+        squares = (y * y) @ present - (y @ present) ** 2 / counts
+        found = y @ x / np.sqrt(np.einsum("ij,ij->j", x, x) * squares)
+    return np.where((counts >= _FEWEST_CORRELATED) & np.isfinite(found), found, 0.0)
 
 
 def _note_doubts(doubts: dict[str, dict[float, int]]) -> None:
@@ -79,9 +95,11 @@ def _note_doubts(doubts: dict[str, dict[float, int]]) -> None:
         )
 
 
-def _note_dropped_rows(target: str, target_sums: Array) -> None:
-    """Speaks only of a difference that is beyond chance, and more than a trifle."""
-    counts, sums, squares = target_sums.T
+def note_dropped_rows(rows: Rows) -> None:
+    """Count them, and say if they differ from the kept ones by more than chance or a trifle."""
+    if rows.selection.note:
+        warn(rows.selection.note)
+    target, (counts, sums, squares) = rows.targets[0].name, rows.counts.target_sums.T
     if counts.min() < _FEWEST_COMPARED:
         return
     kept, dropped = means = sums / counts
@@ -94,14 +112,13 @@ def _note_dropped_rows(target: str, target_sums: Array) -> None:
         )
 
 
-def _note_echoes(target: str, features: Sequence[str], covariance: Array) -> None:
-    """`covariance` is that of the features followed by the target."""
-    spreads = np.sqrt(np.diag(covariance))
-    correlations = covariance[-1, :-1] / np.where(spreads > 0, spreads, np.inf)[:-1] / spreads[-1]
+def _note_echoes(target: str, features: Sequence[str], sample: Sample) -> None:
+    assert sample.y is not None
+    found = correlations(sample.x, sample.y)
     close = [
-        f"{features[j]} (correlation {correlations[j]:.3f})"
-        for j in np.argsort(-abs(correlations))
-        if abs(correlations[j]) >= _ALL_BUT_EQUAL
+        f"{features[j]} (correlation {found[j]:.3f})"
+        for j in np.argsort(-abs(found))
+        if abs(found[j]) >= _ALL_BUT_EQUAL
     ]
     if close:
         warn(

@@ -12,13 +12,14 @@ import numpy as np
 
 from daskdr.catalog.containers import is_instance
 from daskdr.catalog.syntax import split_list
-from daskdr.errors import InputError, flag, option
+from daskdr.errors import InputError, flag, option, typed
 from daskdr.estimators.options import number, whole_number
 from daskdr.workflows.choosing import require_text
 
 _TEST_FRACTION = 0.2
-_LISTS = ("features", "exclude", "sample_dims")
-_NAMING = ("target", "features", "exclude", "weights", "groups", "test_where", "method")
+_LISTS = ("features", "exclude", "always", "categorical", "sample_dims")
+_OF_TARGET = ("upper_limit", "lower_limit", "target_error")
+_NAMING = ("target", *_LISTS[:-1], *_OF_TARGET, "weights", "groups", "test_where", "method")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,45 +28,86 @@ class FitOptions:
 
     Parameters
     ----------
-    target
-        The column or expression to predict. With a list, the indices are found for all its
-        responses together, and the first is the one predicted.
-    features, exclude
-        Lists of column names, patterns such as ``mag_*``, ranges such as ``u..z``, or expressions.
-        By default the features are the numeric columns that look like measurements.
-    where, derive, missing, table, format, delimiter, header, sample_dims
+    target : str or list of str
+        The column or expression to predict, or several.
+    features, exclude : list of str, optional
+        Column names, patterns such as ``mag_*``, ranges such as ``u..z``, or expressions. By
+        default the features are the columns that look like measurements or categories.
+    always : list of str, optional
+        Columns that must stay in the model.
+    categorical : list of str, optional
+        Numeric columns whose values are labels. Text and declared categoricals always are.
+    gaps : {"fit", "drop"}, optional
+        Whether the search uses the rows that lack a predictor, as it does by default.
+    upper_limit, lower_limit : str, optional
+        An expression that is true where the real value lies below (above) the recorded target.
+    target_error : str, optional
+        The column or expression that gives the target's standard errors.
+    where : str, optional
         As in `open_catalog`.
-    classify
+    derive : dict, optional
+        As in `open_catalog`.
+    missing : float, list or dict, optional
+        As in `open_catalog`.
+    table : str or int, optional
+        As in `open_catalog`.
+    sample_dims : list of str, optional
+        As in `open_catalog`.
+    classify : bool, optional
         Whether the target holds classes. By default it does if it is text, or only 0 and 1.
-    method
+    method : str, optional
         ``"auto"`` for the validated search, ``"sir"`` for the paper's pipeline, or the name of
-        another reducer. The default is "auto", or "sir" if an option of the pipeline is given.
-    components
-        The number of indices, or ``"auto"``. The search takes it as the most to try.
-    slices
+        another reducer. It is "auto" unless an option of the pipeline is given.
+    components : int or "auto", optional
+        The number of indices. The search takes it as the most to try.
+    slices : int or list of int, optional
         The number of slices, or a list of numbers to pool.
-    errors
+    errors : dict, optional
         For each noisy feature, the column that holds its standard errors.
-    set
-        Further parameters of the reducer, by name.
-    select
-        ``"css"`` (the pipeline's default), ``"lasso"`` or ``"none"``.
-    subset_size, submodels, keep_fraction
-        The ``subset_size``, ``n_submodels`` and ``keep_fraction`` of `CSS`.
-    kernel, degree, bandwidth
+    set : dict, optional
+        Further parameters of the search or of the reducer, by name.
+    select : {"css", "lasso", "none"}, optional
+        How the pipeline chooses its columns: by CSS unless this is given.
+    subset_size, submodels : int, optional
+        The ``subset_size`` and ``n_submodels`` of `CSS`.
+    keep_fraction : float, optional
+        As in `CSS`.
+    kernel : str, optional
         As in `KernelRegression`.
-    weights, groups
+    degree : int, optional
+        As in `KernelRegression`.
+    bandwidth : str, float or list of float, optional
+        As in `KernelRegression`.
+    weights, groups : str, optional
         A column or expression that gives each row's weight, or its group. The rows of a group are
         held out together.
-    test_fraction, test_where
-        The share of rows to hold out (0.2), or an expression that is true for those rows.
-    seed
+    test_fraction : float, optional
+        The share of rows to hold out: a fifth, unless `test_where` is given.
+    test_where : str, optional
+        An expression that is true for the rows to hold out.
+    seed : int, default 0
         Decides the split, the submodels and the folds.
+    format, delimiter : str, optional
+        As in `open_catalog`.
+    header : int, "none" or list of str, optional
+        As in `open_catalog`.
+
+    Examples
+    --------
+    >>> import daskdr
+    >>> daskdr.FitOptions(target="z", test_fraction=0.1).held_out_share
+    0.1
     """
 
     target: str | Sequence[str]
     features: Sequence[str] | None = None
     exclude: Sequence[str] | None = None
+    always: Sequence[str] | None = None
+    categorical: Sequence[str] | None = None
+    gaps: str | None = None
+    upper_limit: str | None = None
+    lower_limit: str | None = None
+    target_error: str | None = None
     where: str | None = None
     derive: Mapping[str, str] | None = None
     missing: Any = None
@@ -113,6 +155,12 @@ class FitOptions:
             )
         if self.select not in (None, "css", "lasso", "none"):
             raise InputError(f"{option('select')} must be css, lasso or none, not {self.select!r}.")
+        if self.gaps not in (None, "fit", "drop"):
+            raise InputError(f"{option('gaps')} must be fit or drop, not {self.gaps!r}.")
+        if len(self.targets) > 1 and (of_one := self.given(*_OF_TARGET)):
+            raise InputError(f"{of_one[0]} describes one target, so fit each target on its own.")
+        if len(set(self.targets)) < len(self.targets):
+            raise InputError(f"{option('target')} names a column twice.")
         whole_number(option("seed"), self.seed, 0)
 
     @classmethod
@@ -160,12 +208,6 @@ def _arguments(name: str, value: Any) -> Iterator[list[str]]:
         yield [flag("classify" if value else "regress")]
     elif isinstance(value, Mapping):
         for key, item in value.items():
-            yield [flag(name), _text(item) if key is None else f"{key}={_text(item)}"]
-    elif name != "exclude" or value:
-        yield [flag(name), _text(value)]
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, str) or not hasattr(value, "__iter__"):
-        return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
-    return ",".join(map(_text, value)) or "none"
+            yield [flag(name), typed(item) if key is None else f"{key}={typed(item)}"]
+    elif name not in _LISTS or value:
+        yield [flag(name), typed(value)]

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from daskdr.catalog.catalog import Catalog
 from daskdr.catalog.schema import Variable
 from daskdr.core.moments import require_squarable
-from daskdr.engine.progress import announce
-from daskdr.errors import ColumnError, InputError, ignoring_warnings, listed, option, warn
+from daskdr.core.sample import Sample
+from daskdr.errors import InputError, ignoring_warnings, listed, option, warn
+from daskdr.estimators.base import Estimator
 from daskdr.passes.opening import open_rows
-from daskdr.passes.overview import Overview, overview
 from daskdr.passes.rows import Rows
-from daskdr.report.wording import left_out_rows
-from daskdr.workflows.choosing import chosen_columns, is_wildcard, single_column
-from daskdr.workflows.default_columns import default_columns
+from daskdr.passes.sample import sample_rows, sample_size
+from daskdr.workflows.choosing import chosen_columns, single_column
+from daskdr.workflows.features import choose_features
 from daskdr.workflows.notes import note_oddities
 from daskdr.workflows.options import FitOptions
 
 _FEWEST_ROWS = 5
 _MANY_CLASSES = 10
+# The most rows and values of the sample. A search takes longer, so its rivals can have more.
+_SEARCH_SAMPLE, _PIPELINE_SAMPLE = (100_000, 5_000_000), (20_000, 500_000)
 
 
 @dataclass(frozen=True)
@@ -29,117 +34,124 @@ class Prepared:
     """The rows of a fit after their first read, and why each other column is not a feature."""
 
     rows: Rows
-    """With the target that is predicted."""
+    """With one target."""
     joint_rows: Rows
-    """The same with every response, as the reducer sees them."""
-    overview: Overview
+    """The same with every target that the reducer sees."""
+    joint_sample: Sample
+    """Some training rows in random order, for rivals, notes and figures."""
+    sample_size: int
+    """The most rows that a sample may have."""
     left_out: dict[str, str]
-    errors: dict[str, str]
-    """`FitOptions.errors`, in the catalog's own spelling."""
+    options: FitOptions
+    """With the columns that they name in the catalog's own spelling."""
 
-
-def prepare(catalog: Catalog, options: FitOptions) -> Prepared:
-    """Choose the columns, and read the rows once to check them and hold some out."""
-    targets = catalog.of(
-        single_column(catalog, text, "target").variables[0] for text in options.targets
-    )
-    several = len(options.targets) > 1
-    if several and options.classify:
-        raise InputError(f"{option('classify')} takes one {option('target')}.")
-    weights = single_column(catalog, options.weights, "weights") if options.weights else None
-    groups = single_column(catalog, options.groups, "groups") if options.groups else None
-    test = None
-    if options.test_where is not None:
-        test = catalog.of(
-            [Variable(option("test_where"), catalog.schema.condition(options.test_where))]
+    @property
+    def sample(self) -> Sample:
+        """`joint_sample`, with the target of `rows`."""
+        sample, position = self.joint_sample, self.rows.target_position
+        return (
+            sample
+            if position is None or sample.y is None
+            else replace(sample, y=sample.y[:, position])
         )
+
+    def for_target(self, position: int) -> Prepared:
+        """The same rows with another of the joint targets."""
+        return replace(self, rows=self.joint_rows.one_target(position))
+
+
+def prepare(
+    catalog: Catalog, options: FitOptions, targets: Sequence[str], estimator: Estimator
+) -> Prepared:
+    """Choose the columns, and read the rows once to check them and hold some out.
+
+    `targets` are those of the `options` that this fit is for. The `estimator`'s parameters tell
+    whether it takes gaps and categories.
+    """
+    parameters = estimator.get_params(deep=False)
+    column = partial(_column, catalog, options)
+    every = {text: single_column(catalog, text, "target").variables[0] for text in options.targets}
+    roles = {name: column(name) for name in ("weights", "groups", "target_error")}
     errors = {}
     for pair in (options.errors or {}).items():
         noisy, error = (single_column(catalog, text, "errors") for text in pair)
-        errors[noisy.columns[0]] = error
-    others = [each for each in (weights, groups, *errors.values()) if each]
-    features, left_out = _features(catalog, options, targets.columns, others)
-    side = {each.columns[0]: each.variables[0] for each in errors.values()}
-
-    def opened(categorical: bool | None) -> Rows:
-        return open_rows(
-            features.of([*features.variables, *side.values()]),
-            targets,
-            weights,
-            groups,
-            categorical=categorical,
-            side=list(side),
-            test_fraction=options.held_out_share,
-            test=test,
-            random_state=options.seed,
-        )
-
-    classify = False if several else options.classify
-    joint = opened(classify)
-    rows = joint.one_target()
-    with ignoring_warnings(RuntimeWarning):  # `_check` sees overflow.
-        seen = overview(rows)
-    _check(rows, seen, options)
-    note_oddities(rows, seen)
-    if classify is None and rows.classes is None and seen.is_binary:
-        classified = opened(True)
-        if classified.classes is not None and len(classified.classes) == 2:  # Held-out rows too.
-            rows = joint = classified
-            seen = overview(rows)
-    spelled = {name: each.columns[0] for name, each in errors.items()}
-    return Prepared(rows, joint, seen, left_out, spelled)
-
-
-def _features(
-    catalog: Catalog, options: FitOptions, targets: list[str], others: list[Catalog]
-) -> tuple[Catalog, dict[str, str]]:
-    catalog = catalog.extended(None, {name: name for name in targets if name not in catalog}, None)
-    excluded = chosen_columns(catalog, options.exclude).scalars().columns if options.exclude else []
-    reserved = [each.columns[0] for each in others if each.columns[0] in catalog]
-    announce("Choosing the columns")
-    if options.features is None:
-        choice = default_columns(catalog, targets, exclude=[*excluded, *reserved])
-        features, left_out = catalog[choice.features], choice.left_out
-    else:
-        features, left_out = _named_features(catalog, options, targets, excluded, reserved)
-    if left_out:
-        parts = [f"{columns} ({reason})" for reason, columns in left_out_rows(left_out, 8)]
-        warn(
-            f"Not used as predictors: {'; '.join(parts)}. "
-            f"Choose your own with {option('features')}."
-        )
-    return features.scalars(), left_out
-
-
-def _named_features(
-    catalog: Catalog,
-    options: FitOptions,
-    targets: list[str],
-    excluded: list[str],
-    reserved: list[str],
-) -> tuple[Catalog, dict[str, str]]:
-    """A pattern passes over what cannot be a predictor; a name must be one."""
-    items = options.features or ()
-    chosen = chosen_columns(catalog, items).scalars()
-    exact = [item for item in items if not is_wildcard(catalog, item)]
-    named = set(chosen_columns(catalog, exact).scalars().columns if exact else ())
-    for target in named.intersection(targets).difference(excluded):
-        raise ColumnError(f"{target!r} is the target, so it cannot be in {option('features')}.")
-    left_out = {
-        each.name: "text"
-        for each in chosen.variables
-        if each.name not in named and catalog.dtype_of(each).kind == "O"
+        errors[noisy.columns[0]] = error.variables[0]
+    limits = {name: _condition(catalog, options, name) for name in ("upper_limit", "lower_limit")}
+    named = {
+        name: chosen_columns(catalog, given).scalars() if (given := parameters.get(name)) else None
+        for name in ("always", "categorical")
     }
-    unwanted = {*targets, *excluded, *left_out, *(set(reserved) - named)}
-    if not (kept := [each for each in chosen.variables if each.name not in unwanted]):
-        raise ColumnError(
-            f"No predictor is left: {option('features')} names only the target, text or "
-            f"{option('exclude')}."
-        )
-    return chosen.of(kept), left_out
+    fits_gaps, takes_text = parameters.get("gaps") == "fit", "categorical" in parameters
+    features, left_out = choose_features(
+        catalog,
+        options,
+        list(every.values()),
+        reserved=[*errors.values(), *_variables(*roles.values())],
+        limits=_variables(*limits.values()),
+        required=_variables(*named.values()),
+        fits_gaps=fits_gaps,
+        takes_text=takes_text,
+    )
+    spelt = {name: each.columns for name, each in named.items() if each}
+    opened = partial(
+        open_rows,
+        features.of([*features.variables, *errors.values()]),
+        catalog.of(every[text] for text in targets),
+        roles["weights"],
+        roles["groups"],
+        fit_gaps=fits_gaps,
+        categories=spelt.get("categorical", ()) if takes_text else None,
+        upper_limit=limits["upper_limit"],
+        lower_limit=limits["lower_limit"],
+        y_error=roles["target_error"],
+        side=list(dict.fromkeys(each.name for each in errors.values())),
+        test_fraction=options.held_out_share,
+        test=_condition(catalog, options, "test_where"),
+        random_state=options.seed,
+    )
+    bounds = _SEARCH_SAMPLE if takes_text else _PIPELINE_SAMPLE
+    size = sample_size(len(features.variables), *bounds)
+
+    classify = False if len(targets) > 1 else options.classify
+    joint = opened(categorical=classify)
+    sample = sample_rows(joint, size)
+    assert sample.y is not None
+    may_classify = classify is None and not (joint.has_limits or joint.has_errors)
+    if may_classify and joint.classes is None and np.isin(sample.y, (0, 1)).all():
+        classes = None
+        with suppress(InputError):  # The other rows may hold fractions.
+            classes = (classified := opened(categorical=True)).classes
+        if classes is not None and len(classes) == 2:
+            joint, sample = classified, sample_rows(classified, size)
+    options = replace(
+        options,
+        errors={name: each.name for name, each in errors.items()} or None,
+        **{name: columns for name, columns in spelt.items() if getattr(options, name)},
+    )
+    prepared = Prepared(joint.one_target(), joint, sample, size, left_out, options)
+    for each in map(prepared.for_target, range(len(targets))):
+        _check(each.rows, each.sample, options)
+        _ask_about_zeros(each.rows, each.sample)
+    note_oddities(prepared.rows, prepared.sample)
+    return prepared
 
 
-def _check(rows: Rows, seen: Overview, options: FitOptions) -> None:
+def _column(catalog: Catalog, options: FitOptions, name: str) -> Catalog | None:
+    text = getattr(options, name)
+    return single_column(catalog, text, name) if text else None
+
+
+def _condition(catalog: Catalog, options: FitOptions, name: str) -> Catalog | None:
+    if (text := getattr(options, name)) is None:
+        return None
+    return catalog.of([Variable(option(name), catalog.schema.condition(text))])
+
+
+def _variables(*catalogs: Catalog | None) -> list[Variable]:
+    return [variable for each in catalogs if each is not None for variable in each.variables]
+
+
+def _check(rows: Rows, sample: Sample, options: FitOptions) -> None:
     counts, name = rows.counts, rows.targets[0].name
     if options.test_where is not None and counts.n_test == 0:
         raise InputError(
@@ -154,12 +166,40 @@ def _check(rows: Rows, seen: Overview, options: FitOptions) -> None:
             f"The target {name!r} has {len(rows.classes):,} classes in {counts.n_rows:,} rows, so "
             "it names the rows more than it classifies them: choose another."
         )
-    spreads = np.diag(seen.moments.covariance)
-    require_squarable(spreads, [*rows.names, name])
-    if spreads[-1] <= 0:
-        what = "has a single class" if rows.classes is not None else "is constant"
-        raise InputError(f"The target {name!r} {what} in the training rows: choose another.")
-    if (spreads[:-1] <= 0).all():
-        raise InputError(f"Every predictor is constant in the training rows: {listed(rows.names)}.")
+    assert sample.y is not None
+    values = np.column_stack([sample.x, sample.y])
+    with ignoring_warnings(RuntimeWarning):
+        spans = np.fmax.reduce(values) - np.fmin.reduce(values)
+        require_squarable(np.nan_to_num(spans, posinf=np.inf) ** 2, [*rows.names, name])
+    # A rare value may lie outside a sample. The fit itself refuses what is constant in all rows.
+    if len(sample) == counts.n_train:
+        if spans[-1] == 0:
+            what = "has a single class" if rows.classes is not None else "is constant"
+            raise InputError(f"The target {name!r} {what} in the training rows: choose another.")
+        if not (spans[:-1] > 0).any() and not np.isnan(sample.x).any():
+            names = listed(rows.names)
+            raise InputError(f"Every predictor is constant in the training rows: {names}.")
     if options.held_out_share and counts.n_test == 0:
         warn("No row was held out, as there are so few rows or groups: there is no test error.")
+
+
+def _ask_about_zeros(rows: Rows, sample: Sample) -> None:
+    """A wrong guess either way would spoil the model, and its test error would not show that."""
+    target = rows.targets[0]
+    field = rows.catalog.schema.field_of(target)
+    for name, count in rows.selection.piled_target_zeros.items():
+        if name not in rows.catalog.sources([target]):
+            continue
+        if name == field:
+            remain = not rows.catalog.where or bool(np.any(sample.y == 0))
+        else:  # A logarithm, or the filter, may have removed those rows already.
+            n_lacking = rows.selection.missing_counts.get(target.name, 0)
+            remain = n_lacking < count and name not in rows.catalog.filter_sources
+        if remain:
+            codes = list(rows.selection.found_codes.get(name, ()))
+            as_code, as_value = (option("missing", {name: each}) for each in ([*codes, 0], codes))
+            raise InputError(
+                f"{name!r} is exactly 0 in {count:,} rows, beyond a gap from its other values. "
+                f"If 0 means that the value is missing, pass {as_code}. "
+                f"If it is real, as for the redshift of a star, pass {as_value}."
+            )

@@ -22,7 +22,7 @@ from daskdr.estimators.saving import load
 from daskdr.passes.mapping import match_features
 from daskdr.passes.model import FittedModel
 
-MODEL, OTHER_TARGETS = "model.zarr", "targets"
+MODEL, OTHER_TARGETS = "model.zarr", "other-targets"
 STORAGE_OPTIONS = ("table", "format", "delimiter", "header", "sample_dims")
 
 

@@ -14,18 +14,18 @@ import daskdr
 from daskdr.catalog.catalog import is_location
 from daskdr.catalog.locations import without_secrets
 from daskdr.core.arrays import Array
+from daskdr.core.gaps import NULL, kind_of
 from daskdr.estimators.index_model import IndexPredictor
+from daskdr.passes.rows import Rows
 from daskdr.report.observed import column_spreads, pipeline_of
 from daskdr.workflows.notes import doubtful_values
 from daskdr.workflows.options import FitOptions
-from daskdr.workflows.preparation import Prepared
 
 _LIBRARIES = ("numpy", "scipy", "numba", "dask", "scikit-learn", "zarr")
 
 
-def describe_rows(prepared: Prepared) -> dict[str, Any]:
+def describe_rows(rows: Rows, left_out: dict[str, str]) -> dict[str, Any]:
     """Which rows and columns were used, and why the others were not."""
-    rows = prepared.rows
     counts, (target,) = rows.counts, rows.targets
     return {
         "catalog": rows.catalog.source.label,
@@ -37,12 +37,27 @@ def describe_rows(prepared: Prepared) -> dict[str, Any]:
         "rows_train": counts.n_train,
         "rows_test": counts.n_test,
         "rows_dropped": counts.n_dropped,
+        "rows_upper_limit": counts.n_upper_limits,
+        "rows_lower_limit": counts.n_lower_limits,
+        "gap_counts": _gap_counts(rows),
+        "levels": rows.levels,
         "missing_counts": rows.selection.missing_counts,
         "missing_codes": rows.selection.found_codes,
         "doubtful_values": doubtful_values(rows),
-        "left_out": prepared.left_out,
+        "left_out": left_out,
         "features": rows.names,
         "units": [feature.unit for feature in rows.features],
+    }
+
+
+def _gap_counts(rows: Rows) -> dict[str, dict[str, int]]:
+    """For each predictor, the training rows with each code in it, and with a plain null."""
+    codes = rows.inputs.codes
+    known = [*(codes.elsewhere or ()), *(code for each in codes.by_field.values() for code in each)]
+    names = {kind_of(code): f"{code:.15g}" for code in known} | {NULL: "null"}
+    return {
+        name: {names.get(kind, "another code"): count for kind, count in counts.items()}
+        for name, counts in rows.inputs.gap_counts.items()
     }
 
 
@@ -68,8 +83,10 @@ def describe_model(model: IndexPredictor, errors: Array | None) -> dict[str, Any
     }
 
 
-def describe_run(source: Any, output: Any, options: FitOptions) -> dict[str, Any]:
-    """What repeats the run."""
+def describe_run(
+    source: Any, output: Any, options: FitOptions, estimator: object = None
+) -> dict[str, Any]:
+    """What repeats the run. No command can, if it was given an `estimator`."""
     parts = source if isinstance(source, list | tuple) else [source]
     named = all(map(is_location, parts))
     catalog = [without_secrets(os.fspath(part)) for part in parts] if named else ["CATALOG"]
@@ -77,7 +94,9 @@ def describe_run(source: Any, output: Any, options: FitOptions) -> dict[str, Any
     versions = {"daskdr": daskdr.__version__, "python": platform.python_version()}
     return {
         "options": {field.name: getattr(options, field.name) for field in fields(options)},
-        "command": options.command(catalog, folder),
+        "command": options.command(catalog, folder)
+        if estimator is None
+        else f"# In Python: analyze with {estimator!r}",
         "versions": versions | {name: version(name) for name in _LIBRARIES},
     }
 

@@ -85,7 +85,14 @@ def test_the_default_method_is_the_search_and_is_compared_with_the_paper(daskdr,
     summary = daskdr("fit", catalog, "--target", "rate", "-o", "f", "--json").json
     assert summary["method"] == "auto"
     assert summary["selected"] == ["g", "r", "mass"]
-    assert list(summary["scores"]) == ["model", "all_columns", "paper", "linear", "mean"]
+    assert list(summary["scores"]) == [
+        "model",
+        "all_columns",
+        "paper",
+        "boosting",
+        "linear",
+        "mean",
+    ]
     assert summary["test_rmse"] < 0.12
     assert np.count_nonzero(summary["component_errors"]) == 3
 

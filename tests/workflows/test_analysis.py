@@ -123,8 +123,8 @@ def test_reads_are_few_and_blocks_change_nothing():
     with dask.config.set({"daskdr.block-size": 70_000}):
         cut = daskdr.analyze(source, "ssfr", **options).summary
     assert cut["selected"] == ["log_mass", "g_r", "d4000"]
-    # Checking, moments, the link before selection, scoring.
-    assert source.rows_read["mag_u"] == 4 * 20_000
+    # Checking, moments, scoring.
+    assert source.rows_read["mag_u"] == 3 * 20_000
     # The selected ones are also read for the link and for the bootstrap.
     assert source.rows_read["d4000"] - source.rows_read["mag_u"] == 2 * 20_000
     assert source.rows_read["objid"] == 0

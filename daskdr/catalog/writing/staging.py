@@ -84,10 +84,11 @@ def staged_output(
 ) -> Iterator[Path]:
     """Yield a local folder to fill, and publish it on success.
 
-    With `overwrite`, the output keeps every entry that daskdr did not write.
+    With `overwrite`, the output keeps every entry that daskdr did not write. An earlier entry
+    among `names` goes even if none takes its place, as it would pass for a part of the new output.
     """
     check_output(location, overwrite=overwrite, names=names)
-    with staged(location, overwrite=overwrite, kind="folder") as stage:
+    with staged(location, overwrite=overwrite, kind="folder", names=names) as stage:
         scratch = None if stage.is_local else Scratch()
         folder = scratch.path if scratch else Path(stage.path)
         yield folder
@@ -103,7 +104,9 @@ def staged_output(
 
 
 @contextmanager
-def staged(location: PathLike | Location, *, overwrite: bool, kind: Kind) -> Iterator[Location]:
+def staged(
+    location: PathLike | Location, *, overwrite: bool, kind: Kind, names: Collection[str] = ()
+) -> Iterator[Location]:
     """Like `staged_output`, but on the output's own file system, where workers can write too.
 
     The output is checked only when it is published. The siblings of the yielded location are free
@@ -120,7 +123,7 @@ def staged(location: PathLike | Location, *, overwrite: bool, kind: Kind) -> Ite
             with _as_output_error(), _writing(target):
                 if kind == "table store":
                     add_folder_checksums(stage)
-                names = [] if kind == "file" else entries(stage)
+                names = [] if kind == "file" else {*names, *entries(stage)}
                 replaced = check_output(target, overwrite=overwrite, kind=kind, names=names)
                 if target.is_local:
                     os.makedirs(os.path.dirname(target.path), exist_ok=True)

@@ -10,7 +10,7 @@ from daskdr.catalog import formats
 from daskdr.catalog.formats import open_source
 from daskdr.cli.options import reading
 from daskdr.errors import DaskdrWarning, InputError, ReadError
-from daskdr.workflows.default_columns import default_columns
+from daskdr.workflows.features import default_columns
 from tests.catalog.formats.tables import assert_same, read_all
 
 ROWS = "1.5 2.5 3.5\n4.5 5.5 6.5\n"
