@@ -165,7 +165,18 @@ class FitOptions:
 
     @classmethod
     def of(cls, **given: Any) -> FitOptions:
-        """From keywords, in which a list may be an array, or one text with commas."""
+        """From keywords, in which a list may be an array, or one text with commas.
+
+        Parameters
+        ----------
+        **given : dict
+            The options. An unknown name is refused, with the nearest known one.
+
+        Returns
+        -------
+        FitOptions
+            The checked options.
+        """
         known = [field.name for field in fields(cls)]
         for name in given.keys() - known:
             (nearest,) = difflib.get_close_matches(name, known, n=1, cutoff=0)
@@ -185,11 +196,35 @@ class FitOptions:
         return self.test_fraction
 
     def given(self, *names: str) -> list[str]:
-        """Those of the named options that were given, as the caller spells them."""
+        """Those of the named options that were given, as the caller spells them.
+
+        Parameters
+        ----------
+        *names : str
+            The keywords of some options.
+
+        Returns
+        -------
+        list of str
+            Keywords in Python, and flags on the command line.
+        """
         return [option(name) for name in names if getattr(self, name) is not None]
 
     def command(self, catalog: Sequence[str], output: str) -> str:
-        """The shell command that makes this fit."""
+        """The shell command that makes this fit.
+
+        Parameters
+        ----------
+        catalog : list of str
+            The paths or URLs of the catalog.
+        output : str
+            The folder to write.
+
+        Returns
+        -------
+        str
+            The command, with an option on each line.
+        """
         lines = [shlex.join(["daskdr", "fit", *catalog])]
         for field in fields(self):
             if (value := getattr(self, field.name)) != field.default:
