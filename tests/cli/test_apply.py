@@ -84,6 +84,16 @@ def test_classes_are_scored_in_bins_and_have_no_density(daskdr, classifier, cata
     assert "no --mode" in daskdr("predict", classifier, catalog, "-o", "p.csv", "--mode").err
 
 
+def test_a_fit_of_two_targets_predicts_and_scores_both(daskdr, catalog):
+    options = ["--target", "rate,g", "--features", "r,mass,size", "--method", "sir"]
+    assert daskdr("fit", catalog, *options, "-o", "fit").status == 0
+    names = daskdr("predict", "fit", catalog, "-o", "p.csv", "--json").json["columns"]
+    assert {"prediction", "prediction_rate", "prediction_g"} <= {*names}
+    (other,) = daskdr("evaluate", "fit", catalog, "--json").json["other_targets"]
+    residual = (read("p.csv").prediction_g - galaxies().g).drop([3, 4])
+    assert other["rmse"] == pytest.approx(np.sqrt(np.mean(residual**2)))
+
+
 def test_a_filter_and_an_empty_result(daskdr, fitted, catalog):
     daskdr("predict", fitted, catalog, "-o", "p.csv", "--where", "size > 6", "--keep", "objid")
     assert pd.read_csv("p.csv").objid.tolist() == galaxies().query("size > 6").objid.tolist()

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -170,14 +169,15 @@ def test_the_errors_of_the_target_are_converted_with_it(table):
     assert converted["pit_ks"] == pytest.approx(same["pit_ks"])
 
 
-def test_the_fits_limits_are_the_default(tmp_path, model, table):
-    catalog = daskdr.open_catalog(table, derive={"faint": "flag == 1"})
-    rows = open_rows(catalog[["a", "b"]], catalog["seen"], upper_limit=catalog["faint"])
-    rows.screen()
-    fitted = daskdr.load(daskdr.save(model, tmp_path / "m.zarr") or tmp_path / "m.zarr")
-    fitted.model_ = replace(model.model_, inputs=rows.inputs)
-    stated = daskdr.evaluate(model, table, target="seen", upper_limit="flag")
-    assert daskdr.evaluate(fitted, table)["rmse"] == pytest.approx(stated["rmse"])
+def test_the_fits_limits_are_the_default(tmp_path, table):
+    fitted, options = tmp_path / "fit", {"features": ["a", "b"], "method": "sir"}
+    fit = daskdr.analyze(
+        table, "seen", output=fitted, upper_limit="flag == 1", test_where="depth > 0", **options
+    )
+    scores = daskdr.evaluate(fitted, table, where="depth > 0")
+    assert scores["rmse"] == pytest.approx(NOISE, rel=0.1)
+    for name in "rmse", "bias", "limit_share":
+        assert scores[name] == pytest.approx(fit.summary["scores"]["model"][name], rel=1e-4)
     for source, target in (table.drop(columns="flag"), None), (table, "real"):
         with pytest.warns(daskdr.DaskdrWarning, match="fitted with .upper_limit"):
             assert daskdr.evaluate(fitted, source, target=target)["upper_limit"] is None
