@@ -62,3 +62,14 @@ def test_an_unused_column_takes_the_gaps_of_its_errors_with_it(table):
     model = IndexRegression(reducer=SIR(errors={"a": "a_err", "c": "c_err"}), selector=CSS())
     assert fit_and_listen(model, X, table.y, upper_limit=table.y < -3) == []
     assert model.n_samples_ == len(X)
+
+
+@pytest.mark.filterwarnings("ignore::daskdr.DaskdrWarning")
+def test_analyze_counts_and_scores_the_rows_of_the_final_model(table):
+    found = daskdr.analyze(table, "y", method="sir").summary
+    expected = daskdr.analyze(table, "y", method="sir", exclude=["c"]).summary
+    assert found["features"] == list("abcd")
+    for name in ("selected", "rows_dropped", "rows_train", "rows_test", "missing_counts"):
+        assert found[name] == expected[name]
+    assert_allclose(found["test_rmse"], expected["test_rmse"], rtol=1e-3)
+    assert not [note for note in found["notes"] if "Left out" in note or "dropped rows" in note]
