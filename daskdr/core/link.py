@@ -176,6 +176,10 @@ class NormalDistribution:
         """(n,)"""
         return self.means
 
+    def widened(self, variances: Array) -> NormalDistribution:
+        """With these variances added."""
+        return NormalDistribution(self.means, np.sqrt(self.deviations**2 + variances))
+
 
 @dataclass(frozen=True)
 class WidenedLink:

@@ -103,11 +103,12 @@ class ChosenIndexModel(EveryRowPredictor, IndexModel):
                 "Fit IndexRegressionCV or IndexClassifierCV, and clone its best_estimator_."
             )
 
-    def _fit_rows(self, rows: Rows) -> None:
+    def _fit_rows(self, rows: Rows) -> Rows:
         for part in filter(None, (self.curves, self.network)):
             positions("features", part["features"], rows.names)
         with one_blas_thread():
             self._fit_drawn(draw(rows, self.max_rows))
+        return rows
 
     def _fit_drawn(self, drawn: Drawn) -> Self:
         names = drawn.rows.names
