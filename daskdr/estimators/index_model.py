@@ -278,7 +278,8 @@ class IndexModel(IndexPredictor):
             rows, used = first.rows, self._select(first)
             if idle := reducer._costly_columns(rows, first.summary, used):
                 rows.selection.withdraw_note(held)
-                rows = rows.blanked(idle)
+                # The other unused columns need not be read again either.
+                rows = rows.blanked(dict.fromkeys(np.delete(rows.names, used).tolist(), 0.0) | idle)
         # New rows need not have a column that was set aside for its gaps.
         used = np.setdiff1d(used, rows.blank_features)
         real, summary = first.real_target, first.summary

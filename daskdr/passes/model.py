@@ -86,7 +86,11 @@ class FittedModel:
         able = np.asarray(~np.isnan(x).any(axis=1))
         if self.inputs.fits_gaps and not able.all():
             holed = x[~able]
-            able[~able] = ~np.isnan(holed).all(axis=1) & ~self.unseen_gaps(holed).any(axis=1)
+            # The gaps of a model's only column were fitted on rows that had other predictors.
+            is_lone = len(self.used) == 1 < len(self.inputs.features)
+            able[~able] = (is_lone | ~np.isnan(holed).all(axis=1)) & ~self.unseen_gaps(holed).any(
+                axis=1
+            )
         return able
 
     def unseen_gaps(self, x: Array) -> Array:

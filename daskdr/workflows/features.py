@@ -55,6 +55,7 @@ def choose_features(
     for name in {each.name for each in required}.intersection([*names, *excluded]):
         raise ColumnError(f"{name!r} is the target or is excluded, so it cannot be a predictor.")
     announce("Choosing the columns")
+    chosen: Sequence[Variable]
     if options.features is None:
         # A flag or a signal-to-noise ratio would give the limits away.
         flags, of_target = catalog.sources(limits), catalog.sources(targets)

@@ -126,7 +126,8 @@ def prepare(
     options = replace(
         options,
         errors={name: each.name for name, each in errors.items()} or None,
-        **{name: columns for name, columns in spelt.items() if getattr(options, name)},
+        always=options.always and spelt["always"],
+        categorical=options.categorical and spelt["categorical"],
     )
     prepared = Prepared(joint.one_target(), joint, sample, size, left_out, options)
     for each in map(prepared.for_target, range(len(targets))):

@@ -53,8 +53,12 @@ def opened_models(model: GivenModel) -> list[FittedModel]:
     others: list[GivenModel] = list(getattr(model, "other_targets", ()))
     if isinstance(model, str | os.PathLike):
         folders = (f"{os.fspath(model)}/{folder_of_target(k)}" for k in count(1))
-        others = list(takewhile(lambda folder: Location.of(folder).is_folder(), folders))
+        others = [*takewhile(_is_folder, folders)]
     return [opened_model(each) for each in (model, *others)]
+
+
+def _is_folder(path: str) -> bool:
+    return Location.of(path).is_folder()
 
 
 def folder_of_target(position: int) -> str:

@@ -146,7 +146,8 @@ class _LinearTerms:
 
     def values(self, x: Array) -> Array:
         """The numeric columns, with their mean in each gap."""
-        return np.nan_to_num((x[:, self._numeric] - self._centre) / self._spread, copy=False)
+        standardized: Array = (x[:, self._numeric] - self._centre) / self._spread
+        return np.nan_to_num(standardized, copy=False)
 
     def __call__(self, x: Array) -> Array:
         flags = [x[:, [j]] == levels for j, levels in self._levels]

@@ -125,8 +125,9 @@ def test_reads_are_few_and_blocks_change_nothing():
     assert cut["selected"] == ["log_mass", "g_r", "d4000"]
     # Checking, moments, scoring.
     assert source.rows_read["mag_u"] == 3 * 20_000
-    # The selected ones are also read for the link and for the bootstrap.
-    assert source.rows_read["d4000"] - source.rows_read["mag_u"] == 2 * 20_000
+    # The selected ones are also read for the link and for the bootstrap. Here unused columns have
+    # gaps, so three more reads check, summarise and score the rows that lack only those.
+    assert source.rows_read["d4000"] - source.rows_read["mag_u"] == 5 * 20_000
     assert source.rows_read["objid"] == 0
     np.testing.assert_allclose(cut["components"], whole["components"], atol=1e-10)
     np.testing.assert_allclose(cut["component_errors"], whole["component_errors"], rtol=1e-6)

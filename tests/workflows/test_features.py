@@ -15,7 +15,7 @@ def normals(*names, n_rows=500):
 
 def test_each_reason():
     table = normals("y", "a", "e_a", "sparse", "weight", "sersic_index")
-    table["sparse"][:200] = np.nan
+    table["sparse"][:200], table["e_a"] = np.nan, abs(table["e_a"])
     rng = np.random.default_rng(1)
     table |= {
         "name": np.array(["x"] * 500),

@@ -2,9 +2,6 @@ import numpy as np
 import pytest
 
 import daskdr
-from daskdr.workflows.notes import noting
-from daskdr.workflows.options import FitOptions
-from daskdr.workflows.preparation import prepare
 from tests.cli.galaxies import galaxies
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskdr.DaskdrWarning")
@@ -13,10 +10,10 @@ Y, A, CHANCE = np.random.default_rng(0).normal(size=(3, 500))
 
 
 def notes_on(table, **options):
-    notes = []
-    with noting(notes):
-        prepare(daskdr.open_catalog(table), FitOptions.of(target="y", **options))
-    return " ".join(notes)
+    summary = daskdr.analyze(
+        table, "y", method="sir", select="none", test_fraction=0, **options
+    ).summary
+    return " ".join(summary["notes"])
 
 
 def test_a_predictor_that_all_but_equals_the_target():
