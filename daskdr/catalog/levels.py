@@ -77,10 +77,12 @@ def sorted_levels(name: str, counts: dict[Label, int]) -> tuple[Label, ...]:
 
 
 def _factorized(values: Array) -> tuple[Array, list[Label]]:
-    """Each row's place among the distinct labels, or -1 for None and NaN."""
+    """Each row's place among the distinct labels, or -1 for None, NaN and what is masked."""
     import pandas as pd
 
-    places, distinct = pd.factorize(values)
+    present = ~np.ma.getmaskarray(values)
+    places = np.full(len(values), -1)
+    places[present], distinct = pd.factorize(np.ma.getdata(values)[present])
     return places, [_label(value) for value in np.asarray(distinct).tolist()]
 
 

@@ -152,15 +152,11 @@ class Values:
         lacking[rows] = True
         return lacking, counts
 
-    def scalar(self, position: int) -> Array:
-        """One scalar variable: as text, or else as float64 with NaN for what is missing."""
-        return self._scalar(position) if self.kept is None else self._scalar(position)[self.kept]
-
-    def _scalar(self, position: int) -> Array:
-        variable, name = self.reader.variables[position], self.reader.copies[position]
-        if name is None:
-            return self._computed(variable)
-        return self.numbers(name) if name in self.reader.position else self.stored(name)
+    def scalar(self) -> Array:
+        """The only variable, as float64 with NaN for what is missing."""
+        (variable,), (name,) = self.reader.variables, self.reader.copies
+        values = self.numbers(name) if name else self._computed(variable)
+        return values if self.kept is None else values[self.kept]
 
     def columns(self) -> Table:
         """Each variable in its own type, with what is missing masked or NaN."""
@@ -220,8 +216,11 @@ class Values:
         if reader.plain:
             return self._floats[:, : len(reader.copies)]
         matrix = np.empty((self.n_stored, len(reader.copies)), order="F")
-        for j, variable in enumerate(reader.variables):
-            values, levels = self._scalar(j), reader.levels.get(variable.name)
+        for j, (variable, name) in enumerate(zip(reader.variables, reader.copies, strict=True)):
+            # Labels keep their own type, since floats would merge long whole numbers.
+            levels = reader.levels.get(variable.name)
+            read = self.numbers if levels is None else self._typed
+            values = read(name) if name else self._computed(variable)
             matrix[:, j] = values if levels is None else level_numbers(values, levels)
         return matrix
 

@@ -118,7 +118,7 @@ class RowRules:
             below, above = (_at(limit_mask(roles, role), rows) for role in LIMIT_ROLES)
             limit = above.astype(np.int8) - below
         if "y_error" in roles:
-            y_error = np.fmax(_at(roles["y_error"].scalar(0), rows), 0)
+            y_error = np.fmax(_at(roles["y_error"].scalar(), rows), 0)
         return RowBlock(x, y, weight, side, make_keys, limit, y_error)
 
     def row_numbers(self, values: Values) -> Array:
@@ -151,7 +151,7 @@ def limit_mask(roles: Roles, role: str) -> Array:
     """Where a role of limits is true. Catalogs leave such a flag blank for measured values."""
     if role not in roles:
         return np.zeros(next(iter(roles.values())).n_rows, bool)
-    flags = roles[role].scalar(0)
+    flags = roles[role].scalar()
     if (strays := flags[(abs(flags) > 0) & (flags != 1)]).size:
         raise InputError(
             f"{option(role)} must be true or false in each row, but one is {strays[0]:g}. "

@@ -224,7 +224,7 @@ def _find_levels(
 
 def _count_levels(values: Values) -> list[dict[Label, int]]:
     names = [variable.name for variable in values.reader.variables]
-    return _merge_levels(names, [[count_labels(values.scalar(j)) for j in range(len(names))]])
+    return _merge_levels(names, [[count_labels(each) for each in values.columns().values()]])
 
 
 def _merge_levels(names: list[str], parts: list[list[dict[Label, int]]]) -> list[dict[Label, int]]:

@@ -234,7 +234,7 @@ def screen_block(
         sums = _target_sums(roles["y"].matrix()[:, 0], usable, has_target)
     n_negative = 0
     if "y_error" in roles:
-        n_negative = int((usable & ~(below | above) & (roles["y_error"].scalar(0) < 0)).sum())
+        n_negative = int((usable & ~(below | above) & (roles["y_error"].scalar() < 0)).sum())
     weight = floats(roles["sample_weight"], None) if "sample_weight" in roles else None
     if weight is not None:
         if (weight[usable] < 0).any():
@@ -284,7 +284,7 @@ def _lacking(
     if role == "groups" or (role == "y" and rules.classes):
         holed = is_missing(labels_of(values))
     elif role == "y_error":
-        holed = np.isnan(values.scalar(0)) & ~limited
+        holed = np.isnan(values.scalar()) & ~limited
     elif values.reader.tags_gaps:
         rows, columns = values.gap_cells()
         width = len(values.reader.variables)

@@ -199,3 +199,12 @@ def test_a_filtered_text_file_splits_as_its_frame_does(table, tmp_path):
         assert not set(map(tuple, train[:, :2])) & set(map(tuple, found[-1][:, :2]))
         assert rows.counts.n_rows == table.u.between(0, 21, "neither").sum()
     assert_array_equal(*found)
+
+
+def test_long_whole_numbers_are_separate_levels():
+    labels = np.ma.array(2**62 + np.arange(60) % 3, mask=np.arange(60) == 7)
+    rows = open_rows({"tile": labels}, np.arange(60.0), fit_gaps=True, categories=["tile"])
+    assert rows.levels == {"tile": (2**62, 2**62 + 1, 2**62 + 2)}
+    with pytest.warns(DaskdrWarning, match="Left out 1 of 60"):
+        sample = sample_rows(rows, 100)
+    np.testing.assert_array_equal(sample.x[:, 0], sample.y % 3)

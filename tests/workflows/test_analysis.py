@@ -132,7 +132,14 @@ def test_reads_are_few_and_blocks_change_nothing():
     np.testing.assert_allclose(cut["components"], whole["components"], atol=1e-10)
     np.testing.assert_allclose(cut["component_errors"], whole["component_errors"], rtol=1e-6)
     for name, scores in whole["scores"].items():
-        assert cut["scores"][name] == pytest.approx(scores, rel=1e-5)
+        assert numbers_in(cut["scores"][name]) == pytest.approx(numbers_in(scores), rel=1e-5)
+
+
+def numbers_in(scores):
+    if isinstance(scores, dict | list):
+        parts = scores.values() if isinstance(scores, dict) else scores
+        return [number for part in parts for number in numbers_in(part)]
+    return [] if scores is None else [scores]
 
 
 def test_a_vector_expression_is_a_set_of_features():
