@@ -52,7 +52,7 @@ _HOMES = {
     "workflows.analysis": ["Analysis", "analyze"],
     "workflows.conversion": ["Conversion", "convert"],
     "workflows.evaluation": ["evaluate"],
-    "workflows.export": ["export_link"],
+    "workflows.export": ["export_equation", "export_link"],
     "workflows.inspection": ["ColumnSummary", "Inspection", "inspect"],
     "workflows.options": ["FitOptions"],
     "workflows.prediction": ["predict"],

@@ -128,11 +128,24 @@ def evaluate(
 
 def export(
     model: options.Model,
-    output: Annotated[str, option("Writing", "FILE", "Such as link.ecsv.", "--output", "-o")],
+    output: Annotated[
+        str,
+        option(
+            "Writing",
+            "FILE",
+            "For the equation, a .tex, .py or .sql file. For the link, a table such as link.ecsv.",
+            "--output",
+            "-o",
+        ),
+    ],
     overwrite: options.Overwrite = False,
 ) -> Outcome:
-    """Write the link of a one- or two-index model as a table, with its formulas."""
-    from daskdr.workflows.export import export_link
+    """Write the equation as LaTeX, NumPy or ADQL, or a link of one or two indices as a table."""
+    from daskdr.catalog.locations import Location
+    from daskdr.workflows.export import EQUATION_ENDINGS, export_equation, export_link
 
+    if (target := Location.of(output)).name.lower().endswith(EQUATION_ENDINGS):
+        text = export_equation(model, output, overwrite=overwrite)
+        return Outcome({"output": str(target), "text": text}, f"Wrote the equation to {target}")
     written = export_link(model, output, overwrite=overwrite)
     return Outcome(asdict(written), texts.written(written.output, written.n_rows, written.columns))

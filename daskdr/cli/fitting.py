@@ -15,7 +15,8 @@ Method = Annotated[
     option(
         "Modelling",
         "NAME",
-        "auto (the default) searches by validated error; sir is the paper's pipeline. Also: "
+        "auto (the default) fits a plane, an equation and an index model. equation and plane fit "
+        "only that. sir is sliced inverse regression with a kernel link; in its place also: "
         "pooled-sir, bagged-sir, alternating-sir, save, sir-ii, sir-alpha, sir-save, directional, "
         "phd, phd-residuals, series, legendre, pir, cancor, pfc, pfc-isotropic, kernel-ir, "
         "nearest-neighbor, ridge, tikhonov, pca, rsir, sr-sir, sir-qz, functional, refined.",
@@ -47,6 +48,9 @@ def fit(
     ] = None,
     categorical: Annotated[
         Texts, option("Columns", "LIST", "Numeric columns whose values are labels.")
+    ] = None,
+    by: Annotated[
+        str | None, option("Columns", "COL", "Fit one form of equation for each of its values.")
     ] = None,
     gaps: Annotated[
         str | None,
@@ -133,6 +137,7 @@ def fit(
         exclude=parsing.items(exclude),
         always=parsing.items(always),
         categorical=parsing.items(categorical),
+        by=by,
         gaps=gaps,
         upper_limit=upper_limit,
         lower_limit=lower_limit,
@@ -165,7 +170,7 @@ def demo(
         Path, option("Writing", "DIR", "The folder to write.", "--output", "-o")
     ] = Path("daskdr-demo"),
     rows: Annotated[str, option("Modelling", "N", "The size of the catalog.")] = "200000",
-    method: Method = "sir",
+    method: Method = None,
     overwrite: options.Overwrite = False,
 ) -> Outcome:
     """Simulate a survey with a known answer, and fit it."""

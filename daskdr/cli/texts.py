@@ -4,14 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from daskdr.errors import listed
-from daskdr.report.wording import (
-    aligned_lines,
-    counted,
-    detail_lines,
-    score_table,
-    scored_rows,
-    with_error,
-)
+from daskdr.report import wording
+from daskdr.report.wording import aligned_lines, counted, detail_lines, with_error
 
 _LONGEST_FORMULA = 600
 _LEADING_TERMS = 3
@@ -28,57 +22,90 @@ _IN_BINS = {
 
 
 def fit(summary: Mapping[str, Any], output: str) -> str:
-    """The formula, the scores, and where the rest is."""
+    """The equation, the scores, and where the rest is."""
     from daskdr.catalog.locations import without_secrets
-    from daskdr.core.projection import index_names
 
-    indices = index_names(summary["n_components"])
-    formulas = [f"  {index} = {_formula(summary, k)}" for k, index in enumerate(indices)]
-    selected = summary["selected"]
-    finding = [
-        f"{summary['target']} is a smooth function of {', '.join(indices)}:",
-        *formulas,
-        f"Selected {len(selected):,} of {counted(len(summary['features']), 'column')}: "
-        f"{listed(selected, 12)}",
-    ]
-    if summary["found_signal"] is False:
-        finding = [f"Found nothing: no index predicts {summary['target']} better than its mean."]
-    headings, rows = score_table(summary)
+    headings, rows = wording.score_table(summary)
     folder = without_secrets(output).rstrip("/")
-    return "\n".join(
+    others = [
+        f"{each['target']}: test RMSE {with_error(each['test_rmse'], None)} from "
+        f"{listed(each['selected'], 6)}. Report: {folder}/{each['folder']}/report.html"
+        for each in summary["other_targets"]
+    ]
+    paragraphs = [
+        [each["leak"] for each in (summary, *summary["other_targets"]) if each["leak"]],
+        _equation(summary),
+        _by_class(summary),
         [
-            *finding,
-            f"Used {counted(summary['rows_used'], 'row')}; "
-            f"dropped {summary['rows_dropped']:,} for missing values.",
-            "",
-            f"Scores on {scored_rows(summary)}:",
+            f"Scores on {wording.scored_rows(summary)}:",
             *aligned_lines([headings, *rows], "  "),
-            "",
-            f"Report: {folder}/report.html",
-        ]
-    )
+            *wording.score_sentences(summary),
+        ],
+        [*_columns(summary), *wording.rows_sentences(summary)],
+        [f"Report: {folder}/report.html", *others],
+    ]
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
 
-def _formula(summary: Mapping[str, Any], component: int) -> str:
-    if len(text := summary["rounded_formulas"][component]) <= _LONGEST_FORMULA:
-        return str(text)
-    sizes = map(abs, summary["standardized_components"][component])
+def _equation(summary: Mapping[str, Any]) -> list[str]:
+    from daskdr.report import equations
+
+    lines = []
+    if summary["found_signal"] is False:
+        lines.append(f"Found nothing: {wording.nothing_sentence(summary)}")
+    if equation := equations.shown(summary):
+        lines += equations.lines(equation["text"])
+        for k, (name, text) in enumerate(equations.definitions(summary).items()):
+            is_long = name in equation["indices"] and len(text) > _LONGEST_FORMULA
+            shown = _abridged(summary, name) if is_long else text
+            lines.append(f"  {'and' if k else 'where'} {name} = {shown}")
+        lines.append(" ".join(equations.sentences(summary)))
+    return [*lines, *equations.cautions(summary)]
+
+
+def _abridged(summary: Mapping[str, Any], index: str) -> str:
+    sizes = map(abs, summary["standardized_components"][int(index.rpartition("_")[2]) - 1])
     ranked = sorted(zip(sizes, summary["features"], strict=True), reverse=True)
     leading = ", ".join(name for _, name in ranked[:_LEADING_TERMS])
     return f"a long sum, led by {leading}; see summary.json"
 
 
+def _by_class(summary: Mapping[str, Any]) -> list[str]:
+    from daskdr.report.equations import constants_by
+
+    caption, headings, rows, _ = constants_by(summary)
+    return [f"{caption}:", *aligned_lines([headings, *rows], "  ")] if rows else []
+
+
+def _columns(summary: Mapping[str, Any]) -> list[str]:
+    """An index's coefficients are not given here, where they could be taken for slopes."""
+    if summary["found_signal"] is False:
+        return []
+    selected, n_indices = summary["selected"], summary["n_components"]
+    indices = f"{counted(n_indices, 'index', 'indices')} of " if n_indices else ""
+    used = (
+        f"The {wording.model_name(summary)} uses {indices}{len(selected):,} of the "
+        f"{counted(len(summary['features']), 'column')}: {listed(selected, 12)}."
+    )
+    return [used, *filter(None, [summary["leading_columns"]])]
+
+
 def demo(summary: Mapping[str, Any], output: str) -> str:
-    """The fit, beside the truth."""
-    return f"{truth()}\n\n{fit(summary, output)}"
+    """The fit, between the truth and how near it came."""
+    lines = [truth(), fit(summary, output)]
+    if (distance := summary["truth"]["distance"]) is not None:
+        lines.append(
+            f"The equation lies within {distance:.2g} of the truth (root mean square), "
+            f"under noise of {summary['truth']['scatter']}."
+        )
+    return "\n\n".join(lines)
 
 
 def truth() -> str:
     """What a fit of the simulated survey should find."""
-    from daskdr.workflows.simulation import NOISE, TARGET, TRUE_COEFFICIENTS
+    from daskdr.workflows.simulation import NOISE, TARGET, TRUE_INDEX, TRUE_LINK
 
-    index = " + ".join(f"{value:g}*{name}" for name, value in TRUE_COEFFICIENTS.items())
-    return f"The truth: {TARGET} is a curve of {index}, plus noise of {NOISE}."
+    return f"The truth: {TARGET} = {TRUE_LINK}, scatter {NOISE}\n  where u = {TRUE_INDEX}"
 
 
 def written(output: str, n_rows: int, columns: Sequence[str]) -> str:

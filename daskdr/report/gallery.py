@@ -6,17 +6,20 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from daskdr.estimators.equation.equation import Equation
+from daskdr.estimators.equation.estimators import EquationModel
 from daskdr.estimators.index_model import IndexPredictor
-from daskdr.report import plot
-from daskdr.report.figures.directions import MOST_NAMED
+from daskdr.estimators.predictors import Predictor
+from daskdr.report import equations, plot
 from daskdr.report.observed import Observed, pipeline_of
-from daskdr.report.wording import is_flat
+from daskdr.report.wording import is_flat, model_name
 
 _UNUSED_DIRECTION = (
     "The next direction, which the model does not use. Structure suggests trying it."
 )
 # With more columns, finding that direction would take a large share of the whole fit's time.
 _MOST_FOR_UNUSED = 200
+_NEARLY_ALL = 0.95
 
 
 class Panel(NamedTuple):
@@ -27,23 +30,57 @@ class Panel(NamedTuple):
     caption: str
 
 
-def sections(
-    summary: Mapping[str, Any],
-    model: IndexPredictor,
-    training: Observed,
-    scored: Observed,
-    paper: IndexPredictor | None,
-) -> dict[str, list[Panel]]:
-    """The panels under each heading."""
+class Fit(NamedTuple):
+    """All that a report is made from. `paper` is a search's rival."""
+
+    summary: Mapping[str, Any]
+    model: IndexPredictor | EquationModel
+    training: Observed
+    scored: Observed
+    paper: IndexPredictor | None
+    equation: Equation | None
+    equation_search: EquationModel | None
+
+
+def opening(fit: Fit) -> Iterator[Panel]:
+    """The panels beside the equation."""
+    summary, search = fit.summary, fit.equation_search
+    if fit.equation is None or not equations.shown(summary):
+        return
+    by = summary["options"]["by"] if summary["equations_by"] else None
+    caption = "Training rows. The classes divide at zero."
+    if fit.training.classes is None:
+        caption = "Training rows. Dashes mark the intrinsic scatter."
+        caption = "Training rows of the largest classes." if by else caption
+    draw = partial(plot.equation, search or fit.equation, fit.training, by=by)
+    yield Panel(draw, "The data against the equation", caption)
+    if search and len(search.front_) > 1:
+        # With gaps, the equations and the index model were validated on different rows.
+        is_comparable = summary["share_compared"] > _NEARLY_ALL
+        error = getattr(fit.model, "best_error_", None) if is_comparable else None
+        caption = "The best equation of each size. The simplest that ties with the best is chosen."
+        draw = partial(plot.error_by_constants, search, index_error=error)
+        yield Panel(draw, "Error by number of constants", caption)
+
+
+def sections(fit: Fit) -> dict[str, list[Panel]]:
+    """The panels under each further heading."""
+    summary, model = fit.summary, fit.model
     rows = "Held-out rows" if summary["scored_on"] == "test" else "Training rows"
-    accuracy, choices = list(_accuracy(model, scored, rows)), list(_choices(model, paper))
+    accuracy, heading = (
+        list(_accuracy(model, fit.scored, rows)),
+        f"Accuracy of the {model_name(summary)}",
+    )
+    if isinstance(model, EquationModel):
+        return {heading: accuracy}
+    choices = list(_choices(model, fit.paper))
     if is_flat(summary):  # Figures of an index that the model ignores would mislead.
-        return {"Accuracy": accuracy[-1:], "How the model was chosen": choices[:1]}
+        return {heading: accuracy[-1:], "How the index model was chosen": choices[:1]}
     return {
-        "The link": list(_link(model, training)),
-        "Accuracy": accuracy,
-        "How the model was chosen": choices,
-        "The columns": list(_columns(summary, model, training)),
+        "The link": list(_link(model, fit.training)),
+        heading: accuracy,
+        "How the index model was chosen": choices,
+        "The columns": list(_columns(summary, model, fit.training)),
     }
 
 
@@ -69,7 +106,7 @@ def _link(model: IndexPredictor, training: Observed) -> Iterator[Panel]:
         yield Panel(of_rows(plot.target_against_index, component=1), "Second index", caption)
 
 
-def _accuracy(model: IndexPredictor, scored: Observed, rows: str) -> Iterator[Panel]:
+def _accuracy(model: Predictor, scored: Observed, rows: str) -> Iterator[Panel]:
     of_rows = partial(_of_rows, model, scored)
     if scored.classes is None:
         yield Panel(of_rows(plot.predicted_against_true), "Predicted against true", f"{rows}.")
@@ -101,7 +138,7 @@ def _choices(model: IndexPredictor, paper: IndexPredictor | None) -> Iterator[Pa
                 partial(plot.error_by_columns, model), "Error by number of columns", caption
             )
         if paper is not None:
-            caption = "Those of SIR on all columns, whose first direction the paper uses."
+            caption = "Those of SIR on all the numeric columns, for comparison."
             yield Panel(partial(plot.eigenvalues, paper), "Eigenvalues", caption)
     else:
         caption = "The strength of each direction before selection. Those in use are coloured."
@@ -120,9 +157,13 @@ def _columns(
     summary: Mapping[str, Any], model: IndexPredictor, training: Observed
 ) -> Iterator[Panel]:
     of_rows, errors = partial(_of_rows, model, training), summary["component_errors"]
-    caption = "How far one standard deviation of a column moves an index."
-    if errors is not None and len(summary["selected"]) <= MOST_NAMED:
-        caption += " Bars are standard errors."
+    if summary["importances"]:
+        caption = (
+            "The rise in validated error when a column is removed and the rest are refitted, with "
+            "its standard error. A column that has a near-duplicate is worth little alone."
+        )
+        yield Panel(partial(plot.importances, model), "Importance", caption)
+    caption = "How far one standard deviation of a term moves an index; bars are standard errors."
     yield Panel(partial(plot.coefficients, model, errors=errors), "Coefficients", caption)
     if len(summary["selected"]) < len(summary["features"]):
         caption = "Training rows. Near the diagonal, selection has lost little."
@@ -133,6 +174,6 @@ def _columns(
 
 
 def _of_rows(
-    model: IndexPredictor, rows: Observed, figure: Callable[..., Any], **options: Any
+    model: Predictor, rows: Observed, figure: Callable[..., Any], **options: Any
 ) -> partial[Any]:
     return partial(figure, model, rows, **options)

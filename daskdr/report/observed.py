@@ -14,13 +14,16 @@ from sklearn.utils.validation import check_is_fitted
 from daskdr.catalog.catalog import open_catalog
 from daskdr.core.arrays import Array
 from daskdr.core.distribution_scores import NOISE_NODES, drawn_pit, recorded_cdf
+from daskdr.core.equation.link import EquationLink
 from daskdr.core.link import Distribution, row_batches
 from daskdr.core.real_residuals import real_residuals
 from daskdr.core.sample import Sample
 from daskdr.engine.progress import listening
 from daskdr.errors import DaskdrWarning, InputError, ignoring_warnings
 from daskdr.estimators.base import Estimator
+from daskdr.estimators.equation.equation import Equation
 from daskdr.estimators.index_model import IndexPredictor
+from daskdr.estimators.predictors import Predictor
 from daskdr.passes.assessment import class_columns, require_predictions, residuals
 from daskdr.passes.mapping import match_features, match_target
 from daskdr.passes.model import FittedModel
@@ -49,12 +52,12 @@ class Observed:
 
     @staticmethod
     def of(
-        model: IndexPredictor, X: Any, y: Any, *, all_features: bool = False, **beside: Any
+        model: Predictor | Equation, X: Any, y: Any, *, all_features: bool = False, **beside: Any
     ) -> Observed:
         """A sample of X and y, from one read. `beside` are options of `open_rows`."""
+        fitted = fitted_model_of(model)
         if isinstance(X, Observed):
-            return X
-        fitted = index_model_of(model).model_
+            return X.seen_by(fitted)
         if X is None or y is None:
             raise InputError("This figure needs rows: pass both X and y.")
         inputs = fitted.inputs
@@ -76,9 +79,25 @@ class Observed:
         if classes is not None and model.inputs.classes is not None:
             y = class_columns(classes, model.inputs.classes)[y.astype(int)]
         x, all_x = (x, None) if x.shape[1] < len(model.inputs.features) else (x[:, model.used], x)
-        able = model.predictable(x)
+        observed = Observed(model, x, all_x, y, sample.weight, sample.limit, sample.y_error)
+        return observed.predicted()
+
+    def seen_by(self, model: FittedModel) -> Observed:
+        """Those of the rows that another model of the same features predicts."""
+        if model is self.model:
+            return self
+        if self.all_x is None or model.inputs.names != self.model.inputs.names:
+            raise InputError("These rows were drawn for a model of other columns: pass X and y.")
+        x = self.all_x[:, model.used]
+        return replace(self, model=model, x=x, full_reducer=None).predicted()
+
+    def predicted(self) -> Observed:
+        """Those of the rows for which the model has a prediction."""
+        able = self.model.predictable(self.x)
+        if isinstance(self.model.link, EquationLink):  # A logarithm may be undefined in new rows.
+            able = ~np.isnan(self.model.mean_or_nan(self.x).reshape(len(able), -1)[:, 0])
         require_predictions(able.sum())
-        return Observed(model, x, all_x, y, sample.weight, sample.limit, sample.y_error).take(able)
+        return self.take(able)
 
     def take(self, rows: Array | slice) -> Observed:
         """Some of the rows."""
@@ -95,8 +114,10 @@ class Observed:
         """(n, K)"""
         return self.model.indices(self.x)
 
-    def with_reducer_of(self, model: IndexPredictor) -> Observed:
+    def with_reducer_of(self, model: Predictor | Equation) -> Observed:
         """The same rows, able to give `next_index` if the model is the paper's pipeline."""
+        if not isinstance(model, IndexPredictor):
+            return self
         is_plain = pipeline_of(model) is model and not model.columns_
         return replace(self, full_reducer=model.full_reducer_) if is_plain else self
 
@@ -163,7 +184,7 @@ class Observed:
 
 
 def sample(
-    model: IndexPredictor,
+    model: Predictor | Equation,
     X: Any,
     y: Any,
     sample_weight: Any = None,
@@ -177,7 +198,7 @@ def sample(
     Parameters
     ----------
     model : estimator
-        A fitted index model.
+        A fitted index model, or an equation.
     X : Catalog, array, DataFrame, or a Dask or xarray object
         The rows.
     y : Catalog or array-like
@@ -220,6 +241,12 @@ def stage_of(model: Estimator, stage: str) -> Estimator:
     """That stage of an index model. Any other estimator is taken to be the stage itself."""
     pipeline = pipeline_of(model)
     return cast(Estimator, getattr(pipeline, stage, pipeline))
+
+
+def fitted_model_of(model: Predictor | Equation) -> FittedModel:
+    """The model of an equation, of the estimator that chose one, or of an index model."""
+    chosen = getattr(model, "equation_", model)
+    return chosen.model if isinstance(chosen, Equation) else index_model_of(chosen).model_
 
 
 def index_model_of(model: Estimator) -> IndexPredictor:

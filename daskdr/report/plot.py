@@ -11,6 +11,7 @@ from daskdr.report.figures.directions import (
     selection_counts,
     simplified_against_full,
 )
+from daskdr.report.figures.equation import equation, error_by_constants
 from daskdr.report.figures.errors import (
     calibration,
     coverage,
@@ -19,6 +20,7 @@ from daskdr.report.figures.errors import (
     residuals,
     scores_in_bins,
 )
+from daskdr.report.figures.importance import importances
 from daskdr.report.figures.links import index_plane, link, target_against_index
 from daskdr.report.figures.pairs import pairs
 from daskdr.report.figures.validation import (
@@ -34,8 +36,11 @@ __all__ = [
     "coverage",
     "cross_validation",
     "eigenvalues",
+    "equation",
     "error_by_columns",
     "error_by_components",
+    "error_by_constants",
+    "importances",
     "index_plane",
     "link",
     "pairs",

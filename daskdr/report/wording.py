@@ -10,10 +10,13 @@ from typing import Any
 from daskdr.errors import listed
 
 _MODELS = {
-    "model": "This model",
+    "plane": "Plane",
+    "equation": "Equation",
+    "equations_by": "Equation of each class",
+    "model": "Index model",
+    "boosting": "Boosting, untuned",
     "all_columns": "Before selection",
-    "paper": "SIR + kernel (the paper)",
-    "boosting": "Gradient boosting",
+    "paper": "SIR with a kernel link",
     "linear": "Linear regression",
     "mean": "The mean",
 }
@@ -25,9 +28,8 @@ _TREATMENTS = {
 }
 _ACRONYMS = {"sir": "SIR", "save": "SAVE", "phd": "pHd", "principal": "principal-component"}
 _KINDS_OF_REASON = {"uncertainty": "uncertainties", "missing in": "often missing"}
-_MOST_TABULATED = 60
 _ROUNDING = 1e-12
-MOST_TERMS = 30
+MOST_TERMS, MOST_INDICES = 30, 4
 
 
 def counted(count: int, singular: str, plural: str | None = None) -> str:
@@ -45,7 +47,7 @@ def with_error(value: float | None, error: float | None) -> str:
     """A value and its standard error, both to the second digit of the error."""
     if value is None:
         return "–"
-    if not error or error < _ROUNDING * abs(value):
+    if not error or math.isnan(error) or error < _ROUNDING * abs(value):
         text = f"{value:.4g}"
     elif -4 <= (places := 1 - math.floor(math.log10(error))) <= 7:
         text = " ± ".join(f"{round(part, places):.{max(places, 0)}f}" for part in (value, error))
@@ -81,19 +83,86 @@ def score_table(summary: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]
     if classify:
         measures = {"accuracy": "Accuracy", "log_loss": "Log-loss", "rmse": "RMSE of probability"}
     rows = []
-    for name, scores in summary["scores"].items():
-        n_columns = len(summary["selected" if name == "model" else "features"])
-        n_columns *= name != "mean" and not (name == "model" and is_flat(summary))
-        cells = [with_error(scores[measure], scores[f"{measure}_se"]) for measure in measures]
-        rows.append([(_CLASSIFIERS if classify else _MODELS)[name], f"{n_columns:,}", *cells])
-    return ["Model", "Columns", *measures.values()], rows
+    for name, title in (_CLASSIFIERS if classify else _MODELS).items():
+        scores = summary["scores"].get(name)
+        if scores and (name != "model" or summary["n_components"]):
+            n_columns = 0 if name == "model" and is_flat(summary) else scores["n_columns"]
+            cells = [with_error(scores[measure], scores[f"{measure}_se"]) for measure in measures]
+            rows.append([title, f"{n_columns:,}", str(scores["n_constants"] or ""), *cells])
+    return ["Model", "Columns", "Constants", *measures.values()], rows
+
+
+def model_name(summary: Mapping[str, Any]) -> str:
+    """What the fit's own model is."""
+    return "index model" if summary["n_components"] else "equation"
+
+
+def nothing_sentence(summary: Mapping[str, Any]) -> str:
+    """What it means that nothing was found."""
+    return f"no {model_name(summary)} predicts {summary['target']} better than its mean does."
 
 
 def scored_rows(summary: Mapping[str, Any]) -> str:
     """On which rows the scores were taken."""
-    if summary["scored_on"] == "test":
-        return counted(summary["rows_test"], "held-out row")
-    return f"the {counted(summary['rows_train'], 'training row')}, so optimistic: none was held out"
+    is_test, count = summary["scored_on"] == "test", summary["rows_compared"]
+    text = counted(count, "held-out row" if is_test else "training row")
+    if (share := summary["share_compared"]) < 1:
+        text += f", from the {math.floor(1000 * share) / 10:g}% that every model can predict"
+    elif count < (total := summary["rows_test" if is_test else "rows_train"]):
+        text += f", drawn from {total:,}"
+    return text if is_test else f"{text}; none was held out, so they are optimistic"
+
+
+def score_sentences(summary: Mapping[str, Any]) -> list[str]:
+    """What must be known in order to compare the scores."""
+    sentences, scores = [], summary["scores"]
+    if summary["scored_on"] == "test" and summary["rows_compared"] < summary["rows_test"]:
+        error = with_error(summary["test_rmse"], summary["test_rmse_se"])
+        name = model_name(summary)
+        sentences.append(f"On all the held-out rows that it predicts, the {name} has RMSE {error}.")
+    if (fitted := scores["mean"]["rows_fitted"]) < summary["rows_train"]:
+        sentences.append(f"Boosting and the models below it were fitted on {fitted:,} of the rows.")
+    return sentences
+
+
+def rows_sentences(summary: Mapping[str, Any]) -> list[str]:
+    """How many rows were used, how many are limits, and how many were left out."""
+    limits = [
+        counted(count, f"{side} limit")
+        for side in ("upper", "lower")
+        if (count := summary[f"rows_{side}_limit"])
+    ]
+    used = counted(summary["rows_used"], "row")
+    sentences = [f"Used {used}; dropped {summary['rows_dropped']:,} for missing values."]
+    if limits:
+        training = counted(summary["rows_train"], "training row")
+        sentences.append(f"The {training} hold {' and '.join(limits)}.")
+    if count := summary["rows_outlying"]:
+        outlying = counted(count, "training row")
+        sentences.append(f"The index model leaves out {outlying} of outlying {summary['target']}.")
+    return sentences
+
+
+def index_list(summary: Mapping[str, Any]) -> str:
+    """Such as "index_1, index_2" or "index_1, …, index_9"."""
+    names = [f"index_{k + 1}" for k in range(summary["n_components"])]
+    return ", ".join(names if len(names) <= MOST_INDICES else [names[0], "…", names[-1]])
+
+
+def states_sentences(summary: Mapping[str, Any]) -> list[str]:
+    """How gaps and categories enter the indices."""
+    selected, sentences = set(summary["selected"]), []
+    if any(summary["gap_counts"].get(name) for name in selected):
+        sentences.append(
+            "A gap is information. The column then takes a middle value, and each kind of gap adds "
+            "its own fitted offset to each index. A kind that training lacked gets no prediction."
+        )
+    if selected.intersection(summary["levels"]):
+        sentences.append(
+            "Each level of a category adds its own offset to each index, shrunk if the level is "
+            "rare. A level that training lacked is predicted as the average."
+        )
+    return sentences
 
 
 def detail_lines(scores: Mapping[str, Any]) -> list[tuple[str, str]]:
@@ -129,7 +198,9 @@ def method_sentence(summary: Mapping[str, Any]) -> str:
     search, parts = summary["search"], []
     if is_flat(summary):
         return "Cross-validation preferred no index at all, so every row gets the same prediction."
-    if search:
+    if search and search["link"] == "network":
+        parts += ["The indices were fitted together with the link.", _TREATMENTS[search["columns"]]]
+    elif search:
         refined = ", then refined against the prediction error" * search["refined"]
         start = " ".join(_ACRONYMS.get(word, word) for word in search["start"].split())
         parts.append(f"Cross-validation chose indices started by {start}{refined}.")
@@ -147,10 +218,20 @@ def method_sentence(summary: Mapping[str, Any]) -> str:
     elif search["link"] == "line":
         scale = " in the log odds" * (summary["task"] == "classification")
         parts.append(f"The link g is a straight line{scale}.")
+    elif search["link"] == "network":
+        parts.append("The link g is a small neural network.")
     else:
-        blend = ", averaged with a local linear fit" * (search["link"] == "blend")
+        blend = ", averaged with a small neural network" * (search["link"] == "blend")
         parts.append(f"The link g is made of {counted(search['n_curves'], 'spline curve')}{blend}.")
-    return " ".join([*filter(None, parts), "Each index has unit variance in the training rows."])
+    return " ".join(filter(None, parts))
+
+
+def scale_sentence(summary: Mapping[str, Any]) -> str:
+    """Why an index is not the relation."""
+    return (
+        f"An index is scaled to unit variance, so its coefficients are not slopes of "
+        f"{summary['target']}."
+    )
 
 
 def uncertainty_sentence(summary: Mapping[str, Any]) -> str:
@@ -168,19 +249,6 @@ def unselected(summary: Mapping[str, Any]) -> list[str]:
     """The candidate columns that the model does without."""
     selected = set(summary["selected"])
     return [name for name in summary["features"] if name not in selected]
-
-
-def missing_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """The columns that cost the most rows."""
-    counts = sorted(summary["missing_counts"].items(), key=lambda item: -item[1])
-    return [(name, f"{count:,}") for name, count in counts[:_MOST_TABULATED]]
-
-
-def code_rows(summary: Mapping[str, Any]) -> list[tuple[str, str, str]]:
-    """The missing-value codes that were found."""
-    codes = summary["missing_codes"]
-    rows = [(name, code, f"{n:,}") for name in codes for code, n in codes[name].items()]
-    return rows[:_MOST_TABULATED]
 
 
 def left_out_rows(left_out: Mapping[str, str], most: int) -> list[tuple[str, str]]:

@@ -20,18 +20,22 @@ from daskdr.core.arrays import Array
 from daskdr.engine.progress import announce
 from daskdr.engine.resume import resuming
 from daskdr.errors import holding_warnings, warn
+from daskdr.estimators.equation.equation import Equation
+from daskdr.estimators.equation.estimators import EquationModel
 from daskdr.estimators.index_model import IndexModel, IndexPredictor
 from daskdr.estimators.saving import save
 from daskdr.passes.assessment import assess, class_losses, regression_losses
 from daskdr.passes.rows import Rows
 from daskdr.passes.sample import sample_rows, sample_size
 from daskdr.report.observed import Observed
+from daskdr.workflows.equations import ClosedForms, fit_equation
 from daskdr.workflows.importance import importances_by_name, leading_sentence, leak_sentence
-from daskdr.workflows.models import announced_method, chosen_method, given_model, new_model
+from daskdr.workflows.models import Model, announced_method, chosen_method, given_model, new_model
 from daskdr.workflows.notes import note_dropped_rows, noting
 from daskdr.workflows.options import FitOptions
 from daskdr.workflows.preparation import Prepared, prepare
 from daskdr.workflows.reading import (
+    EQUATION,
     MODEL,
     OTHER_TARGETS,
     STORAGE_OPTIONS,
@@ -44,7 +48,7 @@ from daskdr.workflows.summary import as_plain_data, describe_model, describe_row
 from daskdr.workflows.uncertainty import coefficient_errors, note_curved_columns
 
 SUMMARY, REPORT = "summary.json", "report.html"
-FILES = (MODEL, SUMMARY, REPORT, OTHER_TARGETS)
+FILES = (MODEL, EQUATION, SUMMARY, REPORT, OTHER_TARGETS)
 
 _READING = ("where", "derive", "missing", *STORAGE_OPTIONS)
 
@@ -66,6 +70,11 @@ class Analysis:
         The fitted models of the scores ``all_columns`` (before selection) and ``paper``.
     other_targets : tuple of Analysis
         The same for each target after the first.
+    equation : Equation or None
+        The closed form of the target or, for a pipeline, of its link. If there is none,
+        ``summary["equation_remark"]`` says why.
+    equation_search : estimator or None
+        The `EquationRegression` or `EquationClassifier` that chose it, which holds the plane.
 
     Examples
     --------
@@ -75,24 +84,26 @@ class Analysis:
     ['log_mass', 'g_r', 'd4000']
     """
 
-    model: IndexPredictor
+    model: Model
     summary: dict[str, Any]
     training: Observed
     scored: Observed
     rivals: dict[str, IndexPredictor]
     other_targets: tuple[Analysis, ...] = ()
+    equation: Equation | None = None
+    equation_search: EquationModel | None = None
 
     @cached_property
     def report(self) -> str:
         """The report, as one self-contained page of HTML."""
+        from daskdr.report.gallery import Fit
         from daskdr.report.page import render
 
-        return render(
-            self.summary, self.model, self.training, self.scored, self.rivals.get("paper")
-        )
+        others = self.rivals.get("paper"), self.equation, self.equation_search
+        return render(Fit(self.summary, self.model, self.training, self.scored, *others))
 
     def write(self, output: PathLike, *, overwrite: bool = False) -> None:
-        """Write the model, the summary and the report to a folder, all or none.
+        """Write the model, the equation, the summary and the report to a folder, all or none.
 
         Parameters
         ----------
@@ -116,12 +127,12 @@ def analyze(
     source: Any,
     target: str | Sequence[str],
     *,
-    estimator: IndexPredictor | None = None,
+    estimator: Model | None = None,
     output: PathLike | None = None,
     overwrite: bool = False,
     **options: Any,
 ) -> Analysis:
-    """Hold some rows out, fit an index model to the others, score it, and describe it.
+    """Hold some rows out, fit an equation and an index model to the others, and score them.
 
     This is ``daskdr fit``. It runs on the active Dask client, or on local threads.
 
@@ -132,7 +143,8 @@ def analyze(
     target : str or list of str
         The column or expression to predict, or several.
     estimator : estimator, optional
-        An index model to fit a copy of, in place of the one that the options describe.
+        An index model or an equation's estimator, of which a copy is fitted in place of the model
+        that the options describe.
     output : str or path, optional
         A folder for the model, the summary and the report. A run that is cut short keeps its
         finished passes beside that folder, and the same call then goes on from there.
@@ -184,6 +196,8 @@ def write_files(analysis: Analysis, folder: Path) -> None:
     announce("Writing the results")
     (folder / SUMMARY).write_text(json.dumps(analysis.summary, indent=1) + "\n")
     save(analysis.model, folder / MODEL)
+    if analysis.equation is not None:
+        save(analysis.equation, folder / EQUATION)
     for position, other in enumerate(analysis.other_targets, 1):
         other.write(folder / folder_of_target(position))
 
@@ -205,8 +219,8 @@ def _analyses(
     catalog: Catalog,
     options: FitOptions,
     targets: Sequence[str],
-    unfitted: IndexPredictor,
-    given: IndexPredictor | None,
+    unfitted: Model,
+    given: Model | None,
     notes: list[str],
 ) -> Iterator[Analysis]:
     """Fit the `targets` together, and score each. Their notes follow the `notes` so far."""
@@ -227,10 +241,13 @@ def _analyses(
         fitted_rows = prepared.joint_rows
         if isinstance(model, IndexModel):
             fitted_rows = model.fit_and_keep_rows(fitted_rows)
+        elif isinstance(model, EquationModel):
+            fit_equation(model, prepared)
         else:
             model.fit(fitted_rows)
         note_dropped_rows(fitted_rows.one_target())
-        errors = coefficient_errors(model, fitted_rows)
+        has_indices = isinstance(model, IndexPredictor)
+        errors = coefficient_errors(model, fitted_rows) if has_indices else None
     for position in range(len(targets)):
         with noting(own_notes := [*notes]):
             own = model.for_target(fitted_rows, position) if position else model
@@ -243,14 +260,13 @@ def _analyses(
         yield analysis
 
 
-def _scored(
-    model: IndexPredictor, prepared: Prepared, fitted_rows: Rows, errors: Array | None
-) -> Analysis:
+def _scored(model: Model, prepared: Prepared, fitted_rows: Rows, errors: Array | None) -> Analysis:
     """Score the model on all held-out rows, and beside its rivals on a bounded sample of them.
 
     `fitted_rows` also hold any rows that lack only columns which the model ended without.
     """
-    rows, rivals = prepared.rows, fit_rivals(model, prepared, prepared.options.seed)
+    rows, forms = prepared.rows, ClosedForms.of(model, prepared)
+    rivals = forms.rungs(prepared.options.by) | fit_rivals(model, prepared, prepared.options.seed)
     n_test, classify = fitted_rows.counts.n_test, rows.classes is not None
     entrants = {"model": Rival.of(model), **rivals}
     functions = [each.predict for each in entrants.values()]
@@ -269,10 +285,10 @@ def _scored(
         Observed.of_sample(model.model_, sample.least(size), rows.classes).with_reducer_of(model)
         for sample in (prepared.sample, common)
     )
-    n_fitted = dict.fromkeys(rivals, len(prepared.sample)) | {"model": model.n_samples_}
     scores = {
         name: exact_scores(compared, k)
-        | {"n_columns": each.n_columns, "rows_fitted": n_fitted[name]}
+        | {"n_columns": each.n_columns, "n_constants": each.n_constants}
+        | {"rows_fitted": each.n_rows or len(prepared.sample)}
         for k, (name, each) in enumerate(entrants.items())
     }
     on_all_rows = exact_scores(whole, 0)
@@ -280,7 +296,9 @@ def _scored(
         scores["model"] |= on_all_rows  # The same, but for the order of their sums.
     scores["model"] |= sampled_scores(scored)
     found = getattr(model, "found_signal_", None)
-    if found is None and n_test:
+    if isinstance(model, EquationModel):
+        found = bool(model.equation_.columns or forms.classes)
+    elif found is None and n_test:
         found = clearly_beats(compared, 0, list(entrants).index("mean"))
     if found is False:
         warn("Found nothing: the model predicts no better than the mean does, beyond chance.")
@@ -291,6 +309,7 @@ def _scored(
     is_explained = found and prepared.options.features is None and importances
     summary = {
         **describe_rows(fitted_rows, prepared.left_out),
+        **forms.described(compared, list(entrants)),
         **describe_model(model, errors),
         **{f"test_{name}": on_all_rows[name] if n_test else None for name in headline},
         "found_signal": found,
@@ -310,7 +329,7 @@ def _scored(
         "other_targets": [],
     }
     estimators = {name: each.estimator for name, each in rivals.items() if each.estimator}
-    return Analysis(model, summary, training, scored, estimators)
+    return Analysis(model, summary, training, scored, estimators, (), forms.equation, forms.search)
 
 
 def _joined(analyses: Sequence[Analysis]) -> Analysis:

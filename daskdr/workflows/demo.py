@@ -6,10 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from daskdr.catalog.writing.staging import staged_output
 from daskdr.workflows.analysis import FILES, Analysis, analyze, write_files
 from daskdr.workflows.options import FitOptions
-from daskdr.workflows.simulation import TARGET, simulate
+from daskdr.workflows.simulation import NOISE, TARGET, simulate, true_mean
 
 CATALOG = "catalog.zarr"
 
@@ -23,8 +25,17 @@ def demo(output: Path, *, rows: float, overwrite: bool = False, **options: Any) 
         analysis = analyze(folder / CATALOG, TARGET, **options)
         final = str(output / CATALOG)
         command = FitOptions(target=TARGET, **options).command([final], str(output / "again"))
-        analysis = replace(
-            analysis, summary=analysis.summary | {"catalog": final, "command": command}
-        )
+        own = {"catalog": final, "command": command, "truth": _truth(analysis)}
+        analysis = replace(analysis, summary=analysis.summary | own)
         write_files(analysis, folder)
     return analysis
+
+
+def _truth(analysis: Analysis) -> dict[str, Any]:
+    """The true scatter, and how far the equation lies from the true mean in the scored rows."""
+    distance = None
+    if analysis.equation is not None:
+        rows = analysis.scored.seen_by(analysis.equation.model)
+        table = dict(zip(rows.model.inputs.names, np.asarray(rows.all_x).T, strict=True))
+        distance = float(np.sqrt(np.nanmean((rows.prediction - true_mean(table)) ** 2)))
+    return {"scatter": NOISE, "distance": distance}

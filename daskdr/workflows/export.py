@@ -1,22 +1,74 @@
-"""A model's link as a table, so that others can use the model without daskdr."""
+"""An equation as source text, or a link as a table, so that others need no daskdr."""
 
 from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from daskdr.catalog.locations import Location, PathLike
 from daskdr.catalog.source import Column, Table
-from daskdr.catalog.writing import check_table_output, write_table
+from daskdr.catalog.writing import check_table_output, write_table, write_text
+from daskdr.catalog.writing.staging import check_output
 from daskdr.core.arrays import Array
 from daskdr.engine.blocks import Blocks
-from daskdr.errors import InputError, option
+from daskdr.errors import InputError, OutputError, option
+from daskdr.estimators.equation.equation import Equation
+from daskdr.estimators.equation.languages import latex_name, latex_number, to_precision
+from daskdr.estimators.saving import load
 from daskdr.passes.model import FittedModel
 from daskdr.report.wording import class_names
 from daskdr.workflows.prediction import Prediction
-from daskdr.workflows.reading import GivenModel, opened_model, store_of
+from daskdr.workflows.reading import EQUATION, GivenModel, opened_model, store_of
+
+EQUATION_ENDINGS = (".tex", ".py", ".sql")
 
 _NODES = {1: 512, 2: 128}
 _LEVELS = np.array([0.05, 0.16, 0.5, 0.84, 0.95])
+
+
+def export_equation(model: GivenModel, output: PathLike, *, overwrite: bool = False) -> str:
+    """Write an equation as a LaTeX table of its constants, a NumPy function, or ADQL.
+
+    If the fit has an equation for each class, all of them are written.
+
+    Parameters
+    ----------
+    model : Equation, estimator, Analysis, str or path-like
+        An equation, the estimator that chose it, a store of either, or what `analyze` made.
+    output : str or path-like
+        A path or URL ending in .tex, .py or .sql.
+    overwrite : bool, default False
+        Replace what daskdr wrote there before. Nothing else is ever replaced.
+
+    Returns
+    -------
+    str
+        The text that was written.
+
+    Examples
+    --------
+    >>> import daskdr
+    >>> catalog = daskdr.simulate(rows=500, columns=3)
+    >>> model = daskdr.EquationRegression(form="plane").fit(catalog[["g_r"]], catalog["ssfr"])
+    >>> daskdr.export_equation(model, "ssfr.py").splitlines()[3]
+    'def equation(table):'
+    """
+    target = Location.of(output)
+    if (ending := os.path.splitext(target.name)[1].lower()) not in EQUATION_ENDINGS:
+        raise OutputError(f"Cannot tell the format of {target}. End its name in .tex, .py or .sql.")
+    check_output(target, overwrite=overwrite, kind="file", inputs=_stores(model))
+    found = _equations(model)
+    if not isinstance(found, Equation):
+        text = {".tex": _table_by, ".py": _module_by, ".sql": _queries_by}[ending](found)
+    elif ending == ".tex":
+        text = f"% ${found.latex()}$\n{found.latex_table()}"
+    else:
+        text = found.python() if ending == ".py" else f"{found.sql()}\n"
+    write_text(output, text, overwrite=overwrite)
+    return text
 
 
 def export_link(model: GivenModel, output: PathLike, *, overwrite: bool = False) -> Prediction:
@@ -48,12 +100,14 @@ def export_link(model: GivenModel, output: PathLike, *, overwrite: bool = False)
     >>> daskdr.export_link(model, "link.ecsv").columns[:3]
     ('index_1', 'prediction', 'quantile_0.05')
     """
-    check_table_output(output, overwrite=overwrite, inputs=[store_of(model)])
+    check_table_output(output, overwrite=overwrite, inputs=_stores(model))
     fitted = opened_model(model)
+    if not fitted.index_names:
+        raise InputError("An equation has no link to tabulate. Export it to .tex, .py or .sql.")
     if (count := len(fitted.index_names)) not in _NODES:
         raise InputError(
             f"Only a link of one or two indices can be tabulated, and this one has {count}. "
-            f"Fit again with {option('components', 2)}."
+            f"Fit again with {option('components', 2)}, or export the equation instead."
         )
     indices = fitted.link.typical_rows().indices
     axes = [_nodes(index, _NODES[count]) for index in indices.T]
@@ -72,6 +126,60 @@ def export_link(model: GivenModel, output: PathLike, *, overwrite: bool = False)
     ]
     write_table(output, columns, Blocks.of(table), [len(grid)], overwrite=overwrite)
     return Prediction(str(Location.of(output)), len(grid), tuple(table))
+
+
+def _stores(model: GivenModel) -> list[str | None]:
+    """The stores that no output may replace, or be put into."""
+    store = store_of(model)
+    is_folder = isinstance(model, str | os.PathLike) and store != os.fspath(model)
+    return [store, f"{model}/{EQUATION}" if is_folder else None]
+
+
+def _equations(model: GivenModel) -> Equation | Mapping[Any, Equation]:
+    """The equation of each class if there are such, or else the one equation."""
+    found: Any = model
+    if isinstance(model, str | os.PathLike):
+        found, beside = load(model), f"{os.fspath(model)}/{EQUATION}"
+        if not hasattr(found, "equation_") and Location.of(beside).is_folder():
+            found = load(beside)
+    found = getattr(found, "equation_search", None) or getattr(found, "equation", found)
+    found = getattr(found, "equations_", None) or getattr(found, "equation_", found)
+    if not isinstance(found, Equation | Mapping):
+        raise InputError(
+            "This holds no equation. Give the folder of a fit that found one, or fit again with "
+            f"{option('method', 'equation')}."
+        )
+    return found
+
+
+def _table_by(equations: Mapping[Any, Equation]) -> str:
+    def cell(value: float, error: float) -> str:
+        return latex_number(f"{to_precision(value, error)} ± {to_precision(error, error)}")
+
+    first = next(iter(equations.values()))
+    has_scatter = first.model.inputs.classes is None
+    scatter = ["scatter" + " (dex)" * first.log_target] * has_scatter
+    rows = [[latex_name(name) for name in ("class", "rows", *first.constants.index, *scatter)]]
+    for label, each in equations.items():
+        pairs = [*each.constants.to_numpy(), *[(each.scatter, each.scatter_error)] * has_scatter]
+        rows.append([latex_name(str(label)), str(each.n_samples), *(cell(*pair) for pair in pairs)])
+    heading, *body = (" & ".join(f"${text}$" for text in row) + r" \\" for row in rows)
+    forms = [f"% ${latex_name(str(label))}$: ${each.latex()}$" for label, each in equations.items()]
+    start = rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}"
+    rule = r"\hline"
+    return "\n".join([*forms, start, rule, heading, rule, *body, rule, r"\end{tabular}", ""])
+
+
+def _module_by(equations: Mapping[Any, Equation]) -> str:
+    names = {label: f"equation_{k}" for k, label in enumerate(equations, 1)}
+    modules = [each.python(names[label]).partition("\n\n\n") for label, each in equations.items()]
+    entries = "".join(f"    {label!r}: {name},\n" for label, name in names.items())
+    functions = (function for _, _, function in modules)
+    return "\n\n".join([f"{modules[0][0]}\n", *functions, f"EQUATIONS = {{\n{entries}}}\n"])
+
+
+def _queries_by(equations: Mapping[Any, Equation]) -> str:
+    return "".join(f"-- {label!r}\n{each.sql()}\n" for label, each in equations.items())
 
 
 def _nodes(index: Array, count: int) -> Array:

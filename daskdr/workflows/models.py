@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 from sklearn.base import clone
 from sklearn.utils import get_tags
@@ -12,6 +12,7 @@ from sklearn.utils import get_tags
 import daskdr
 from daskdr.errors import InputError, option, warn
 from daskdr.estimators.base import checked
+from daskdr.estimators.equation.estimators import EquationModel
 from daskdr.estimators.index_model import IndexPredictor
 from daskdr.estimators.options import instance_of
 from daskdr.estimators.reduction.methods import METHODS
@@ -24,23 +25,40 @@ _CSS_OPTIONS = {
     "keep_fraction": "keep_fraction",
 }
 _LINK_OPTIONS = ("kernel", "degree", "bandwidth")
+_EQUATION_METHODS = ("equation", "plane")
+
+Model: TypeAlias = IndexPredictor | EquationModel
 
 
-def given_model(estimator: object, options: FitOptions) -> IndexPredictor:
+def given_model(estimator: object, options: FitOptions) -> Model:
     """A copy of the user's own estimator, which no option may then describe."""
-    instance_of("estimator", estimator, IndexPredictor, "IndexRegression()")
+    if not isinstance(estimator, EquationModel):
+        instance_of("estimator", estimator, IndexPredictor, "IndexRegression()")
     modelling = ["method", "components", "slices", "errors", "set", "select", "classify"]
     modelling += ["always", "categorical", "gaps", *_CSS_OPTIONS, *_LINK_OPTIONS]
+    modelling += [] if isinstance(estimator, EquationModel) else ["by"]
     if clashing := options.given(*modelling):
         raise InputError(f"The estimator decides the model, so give no {clashing[0]} beside it.")
-    return checked(cast(IndexPredictor, clone(estimator)))
+    return checked(cast(Model, clone(estimator)))
 
 
 def chosen_method(options: FitOptions) -> str:
     """The method that the options ask for, or imply."""
     of_pipeline = options.given("slices", "errors", *_CSS_OPTIONS, *_LINK_OPTIONS)
     of_pipeline += [option("select", options.select)] if options.select in ("css", "lasso") else []
-    method = _known_method(options.method or ("sir" if of_pipeline else "auto"))
+    implied = "equation" if options.by else "sir" if of_pipeline else "auto"
+    if (method := _known_method(options.method or implied)) in _EQUATION_METHODS:
+        of_indices = options.given("components", "select", "slices", *_CSS_OPTIONS, *_LINK_OPTIONS)
+        if of_indices:
+            raise InputError(
+                f"{option('method', method)} fits no index model, so it takes no {of_indices[0]}."
+            )
+        return method
+    if options.by:
+        raise InputError(
+            f"{option('by')} fits equations, not the index model of {option('method', method)}. "
+            f"Use {option('method', 'equation')} or {option('method', 'plane')}."
+        )
     if method == "auto" and of_pipeline:
         raise InputError(
             f"{option('method', 'auto')} makes its own choices, so it takes no {of_pipeline[0]}. "
@@ -71,7 +89,7 @@ def announced_method(options: FitOptions, rows: Rows) -> str:
     """The method for these rows. Says why, if it is not the one that the user may expect."""
     chosen = chosen_method(options)
     method = method_for_rows(chosen, rows)
-    if options.method is None and method != "auto":
+    if options.method is None and method not in ("auto", "equation"):
         warn(
             f"Using {option('method', 'sir')}, since some of the options apply only to "
             "the paper's pipeline."
@@ -84,8 +102,39 @@ def announced_method(options: FitOptions, rows: Rows) -> str:
     return method
 
 
-def new_model(options: FitOptions, method: str, *, classify: bool) -> IndexPredictor:
-    """An unfitted estimator, whose options have been checked."""
+def new_model(options: FitOptions, method: str, *, classify: bool) -> Model:
+    """An unfitted estimator, whose options have been checked, as have those of its equation."""
+    equation = new_equation(options, method, classify=classify)
+    if method in _EQUATION_METHODS:
+        return equation
+    return new_index_model(options, method, classify=classify)
+
+
+def new_equation(options: FitOptions, method: str, *, classify: bool) -> EquationModel:
+    """The unfitted equation of a method, which is its whole model or goes with its index model."""
+    kind = daskdr.EquationClassifier if classify else daskdr.EquationRegression
+    equation = kind(form="plane" if method == "plane" else "auto", random_state=options.seed)
+    settings = {"always": options.always, "categorical": options.categorical}
+    if method not in _EQUATION_METHODS:
+        options = replace(options, set=equation_settings(options, method))
+    elif options.errors and classify:
+        raise InputError(f"An equation for classes takes no {option('errors')}.")
+    else:
+        settings["errors"] = options.errors  # type: ignore[assignment]
+    return checked(cast(EquationModel, _configure(equation, method, settings, options)))
+
+
+def equation_settings(options: FitOptions, method: str) -> dict[str, Any]:
+    """Those parameters to `set` that are for the equation beside the method's index model."""
+    names = ("max_constants", "log_target") if method == "auto" else ("max_constants",)
+    return {name: value for name, value in (options.set or {}).items() if name in names}
+
+
+def new_index_model(options: FitOptions, method: str, *, classify: bool) -> IndexPredictor:
+    """An unfitted search or pipeline."""
+    of_equation = equation_settings(options, method)
+    own = {name: value for name, value in (options.set or {}).items() if name not in of_equation}
+    options = replace(options, set=own)
     if method == "auto":
         search = daskdr.IndexClassifierCV if classify else daskdr.IndexRegressionCV
         most = None if options.components == "auto" else options.components
@@ -110,7 +159,7 @@ def new_model(options: FitOptions, method: str, *, classify: bool) -> IndexPredi
 
 def _known_method(typed: str) -> str:
     """A method's name, from that name or its class's, in any case and with any hyphens."""
-    known = ["auto", *METHODS, "refined"]
+    known = ["auto", *_EQUATION_METHODS, *METHODS, "refined"]
     classes = {getattr(new, "func", new).__name__: name for name, new in reversed(METHODS.items())}
     spellings = {_plain(text): name for text, name in (classes | {n: n for n in known}).items()}
     if _plain(typed) not in spellings:

@@ -19,7 +19,7 @@ from daskdr.workflows.choosing import require_text
 _TEST_FRACTION = 0.2
 _LISTS = ("features", "exclude", "always", "categorical", "sample_dims")
 _OF_TARGET = ("upper_limit", "lower_limit", "target_error")
-_NAMING = ("target", *_LISTS[:-1], *_OF_TARGET, "weights", "groups", "test_where", "method")
+_NAMING = ("target", *_LISTS[:-1], *_OF_TARGET, "by", "weights", "groups", "test_where", "method")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +37,8 @@ class FitOptions:
         Columns that must stay in the model.
     categorical : list of str, optional
         Numeric columns whose values are labels. Text and declared categoricals always are.
+    by : str, optional
+        A column for each of whose values the equation has constants of its own.
     gaps : {"fit", "drop"}, optional
         Whether the search uses the rows that lack a predictor, as it does by default.
     upper_limit, lower_limit : str, optional
@@ -56,8 +58,10 @@ class FitOptions:
     classify : bool, optional
         Whether the target holds classes. By default it does if it is text, or only 0 and 1.
     method : str, optional
-        ``"auto"`` for the validated search, ``"sir"`` for the paper's pipeline, or the name of
-        another reducer. It is "auto" unless an option of the pipeline is given.
+        ``"auto"`` for a plane, an equation and the validated search for an index model;
+        ``"equation"`` or ``"plane"`` for that alone; ``"sir"`` for the pipeline of a reducer and a
+        kernel link, or the name of another reducer. It is "auto" unless `by`, or an option of the
+        pipeline, is given.
     components : int or "auto", optional
         The number of indices. The search takes it as the most to try.
     slices : int or list of int, optional
@@ -65,7 +69,7 @@ class FitOptions:
     errors : dict, optional
         For each noisy feature, the column that holds its standard errors.
     set : dict, optional
-        Further parameters of the search or of the reducer, by name.
+        Further parameters of the search, the equation or the reducer, by name.
     select : {"css", "lasso", "none"}, optional
         How the pipeline chooses its columns: by CSS unless this is given.
     subset_size, submodels : int, optional
@@ -104,6 +108,7 @@ class FitOptions:
     exclude: Sequence[str] | None = None
     always: Sequence[str] | None = None
     categorical: Sequence[str] | None = None
+    by: str | None = None
     gaps: str | None = None
     upper_limit: str | None = None
     lower_limit: str | None = None

@@ -81,7 +81,11 @@ def prepare(
         name: chosen_columns(catalog, given).scalars() if (given := parameters.get(name)) else None
         for name in ("always", "categorical")
     }
-    fits_gaps, takes_text = parameters.get("gaps") == "fit", "categorical" in parameters
+    if (by := column("by")) is not None:
+        named["categorical"] = by.of(dict.fromkeys(_variables(named["categorical"], by)))
+    takes_text = "categorical" in parameters
+    # An equation has no such parameter, since it minds only the gaps in its own columns.
+    fits_gaps = takes_text and parameters.get("gaps", options.gaps or "fit") == "fit"
     features, left_out = choose_features(
         catalog,
         options,
@@ -125,6 +129,7 @@ def prepare(
             joint, sample = classified, sample_rows(classified, size)
     options = replace(
         options,
+        by=None if by is None else by.columns[0],
         errors={name: each.name for name, each in errors.items()} or None,
         always=options.always and spelt["always"],
         categorical=options.categorical and spelt["categorical"],

@@ -16,13 +16,15 @@ from daskdr.engine.cluster import check_workers
 from daskdr.engine.progress import announce
 from daskdr.engine.scheduling import active_client
 from daskdr.errors import ColumnError, InputError, option
+from daskdr.estimators.equation.equation import Equation
+from daskdr.estimators.equation.estimators import EquationModel
 from daskdr.estimators.index_model import IndexPredictor
 from daskdr.estimators.predictors import Predictor
 from daskdr.estimators.saving import load
 from daskdr.passes.mapping import match_features
 from daskdr.passes.model import FittedModel
 
-MODEL, OTHER_TARGETS = "model.zarr", "other-targets"
+MODEL, EQUATION, OTHER_TARGETS = "model.zarr", "equation.zarr", "other-targets"
 STORAGE_OPTIONS = ("table", "format", "delimiter", "header", "sample_dims")
 
 
@@ -34,7 +36,7 @@ class HasModel(Protocol):
         """The fitted estimator."""
 
 
-GivenModel: TypeAlias = Predictor | HasModel | PathLike
+GivenModel: TypeAlias = Predictor | Equation | HasModel | PathLike
 
 
 def opened_model(model: GivenModel) -> FittedModel:
@@ -42,9 +44,11 @@ def opened_model(model: GivenModel) -> FittedModel:
     if isinstance(model, str | os.PathLike):
         announce("Loading the model")
         model = load(model)
+    if isinstance(model, Equation):
+        return model.model
     model = getattr(model, "model", model)
-    if not isinstance(model, IndexPredictor) or not hasattr(model, "model_"):
-        raise InputError(f"This {type(model).__name__} is not a fitted index model.")
+    if not isinstance(model, IndexPredictor | EquationModel) or not hasattr(model, "model_"):
+        raise InputError(f"This {type(model).__name__} is not a fitted index model or equation.")
     return model.model_
 
 

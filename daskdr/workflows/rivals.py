@@ -14,10 +14,11 @@ from daskdr.core.arrays import Array
 from daskdr.core.sample import Sample
 from daskdr.engine.progress import announce
 from daskdr.errors import ignoring_warnings
+from daskdr.estimators.equation.equation import Equation
 from daskdr.estimators.index_model import IndexPredictor
 from daskdr.passes.assessment import on_columns
-from daskdr.report.observed import pipeline_of
-from daskdr.workflows.models import method_for_rows, new_model
+from daskdr.report.observed import fitted_model_of, pipeline_of
+from daskdr.workflows.models import Model, method_for_rows, new_index_model
 from daskdr.workflows.notes import supporting_fit
 from daskdr.workflows.options import FitOptions
 from daskdr.workflows.preparation import Prepared
@@ -34,31 +35,34 @@ _MOST_BOOSTED_LEVELS = 255
 
 @dataclass(frozen=True)
 class Rival:
-    """A function of all the features that gives means, or probabilities; NaN where it has none."""
+    """A function of all the features that gives means, or probabilities; NaN where it has none.
+
+    `n_rows` is how many rows it was fitted to, if they were not the sample.
+    """
 
     predict: Callable[[Array], Array]
     n_columns: int
     estimator: IndexPredictor | None = None
+    n_constants: int | None = None
+    n_rows: int | None = None
 
     @staticmethod
-    def of(estimator: IndexPredictor) -> Rival:
-        """From a fitted index model."""
-        model = estimator.model_
+    def of(fitted: Model | Equation) -> Rival:
+        """From a fitted index model, or an equation."""
+        model = fitted_model_of(fitted)
         predict = partial(on_columns, model.used.tolist(), model.mean_or_nan)
-        return Rival(predict, len(model.used), estimator)
+        if isinstance(fitted, IndexPredictor):
+            return Rival(predict, len(model.used), fitted, n_rows=model.inputs.n_samples)
+        equation = fitted if isinstance(fitted, Equation) else fitted.equation_
+        n_columns = len(model.used) if equation.columns else 0
+        n_constants = None if model.index_names else equation.n_constants
+        return Rival(predict, n_columns, None, n_constants, equation.n_samples)
 
 
-def fit_rivals(model: IndexPredictor, prepared: Prepared, seed: int) -> dict[str, Rival]:
+def fit_rivals(model: Model, prepared: Prepared, seed: int) -> dict[str, Rival]:
     """The model before selection, SIR beside a search, boosting, a linear fit and the mean."""
-    rows, pipeline, rivals = prepared.rows.of_sample(prepared.sample), pipeline_of(model), {}
-    # For a search that is a second whole fit, and its own validation has compared the two.
-    is_affordable = pipeline is model or prepared.rows.counts.n_train <= _MOST_REFITTED_ROWS
-    if is_affordable and not pipeline.support_.all():
-        with supporting_fit("Before selection"):
-            rivals["all_columns"] = Rival.of(pipeline.without_selection(rows))
-    if pipeline is not model:
-        with supporting_fit("SIR with a kernel link"):
-            rivals |= _sliced(prepared, seed)
+    rows = prepared.rows
+    rivals = _index_rivals(model, prepared, seed) if isinstance(model, IndexPredictor) else {}
     announce("Fitting boosting and a linear model, for comparison")
     sample, n_classes = prepared.sample, 0 if rows.classes is None else len(rows.classes)
     n_levels = np.array([len(rows.levels.get(name, ())) for name in rows.names])
@@ -76,6 +80,19 @@ def fit_rivals(model: IndexPredictor, prepared: Prepared, seed: int) -> dict[str
     return rivals | {"mean": Rival(lambda x: np.full((len(x), *np.shape(mean)), mean), 0)}
 
 
+def _index_rivals(model: IndexPredictor, prepared: Prepared, seed: int) -> dict[str, Rival]:
+    rows, pipeline, rivals = prepared.rows.of_sample(prepared.sample), pipeline_of(model), {}
+    # For a search that is a second whole fit, and its own validation has compared the two.
+    is_affordable = pipeline is model or prepared.rows.counts.n_train <= _MOST_REFITTED_ROWS
+    if is_affordable and not pipeline.support_.all():
+        with supporting_fit("Before selection"):
+            rivals["all_columns"] = Rival.of(pipeline.without_selection(rows))
+    if pipeline is not model:
+        with supporting_fit("SIR with a kernel link"):
+            rivals |= _sliced(prepared, seed)
+    return rivals
+
+
 def _sliced(prepared: Prepared, seed: int) -> dict[str, Rival]:
     """The pipeline of Girard & Saracco on the numeric columns. It fills in their gaps."""
     rows, sample = prepared.rows, prepared.sample
@@ -86,7 +103,7 @@ def _sliced(prepared: Prepared, seed: int) -> dict[str, Rival]:
     rows = rows.of_sample(sample.take(complete), gaps=False).columns(numeric)
     options = FitOptions(target=rows.targets[0].name, select="none", seed=seed)
     method = method_for_rows("sir", rows)
-    fitted = new_model(options, method, classify=rows.classes is not None).fit(rows)
+    fitted = new_index_model(options, method, classify=rows.classes is not None).fit(rows)
     directions = fitted.model_.directions
     fills = directions is not None and directions.covariance is not None
     mean = fitted.model_.mean if fills else fitted.model_.mean_or_nan

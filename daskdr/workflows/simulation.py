@@ -17,6 +17,7 @@ from daskdr.passes.opening import MAX_FEATURES
 
 TARGET = "ssfr"
 TRUE_COEFFICIENTS = {"log_mass": 0.7, "g_r": 3.0, "d4000": 2.0}
+TRUE_LINK = "-10.9 - 0.12*u - 0.9*tanh(1.5*u)"
 NOISE = 0.2
 
 # Name: (mean, standard deviation, unit). The other columns are bystanders.
@@ -25,6 +26,9 @@ _ACTIVE = {
     "g_r": (0.7, 0.15, "mag"),
     "d4000": (1.6, 0.22, None),
 }
+TRUE_INDEX = " + ".join(
+    f"{slope:g}*({name} - {_ACTIVE[name][0]})" for name, slope in TRUE_COEFFICIENTS.items()
+)
 _BYSTANDERS = {
     **{f"mag_{band}": (19.0 - k / 2, 0.8, "mag") for k, band in enumerate("ugrizjhk")},
     **{f"log_radius_{band}": (0.5, 0.25, "dex(kpc)") for band in "ugrizjhk"},
@@ -100,6 +104,12 @@ def simulate(
     return open_catalog(output)
 
 
+def true_mean(table: Table) -> Array:
+    """The target without its noise: `TRUE_LINK` of `TRUE_INDEX`."""
+    index = sum(c * (table[name] - _ACTIVE[name][0]) for name, c in TRUE_COEFFICIENTS.items())
+    return np.asarray(-10.9 - 0.9 * np.tanh(1.5 * index) - 0.12 * index)
+
+
 class SimulatedSurvey(RangeSource):
     """Rows generated chunk by chunk. Each column of each chunk has its own random stream."""
 
@@ -149,9 +159,8 @@ class SimulatedSurvey(RangeSource):
             table[name] = mean + spread * (
                 0.5**0.5 * factors[0] + 0.2**0.5 * family + 0.3**0.5 * own
             )
-        index = sum(c * (table[name] - _ACTIVE[name][0]) for name, c in TRUE_COEFFICIENTS.items())
         noise = NOISE * stream(TARGET).standard_normal(size, np.float32)
-        table[TARGET] = -10.9 - 0.9 * np.tanh(1.5 * index) - 0.12 * index + noise
+        table[TARGET] = true_mean(table) + noise
         if self.missing_fraction:
             draw = stream("gaps").random(size) / self.missing_fraction
             table["g_r"][draw < 0.5] = -9999

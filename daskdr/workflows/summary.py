@@ -18,6 +18,7 @@ from daskdr.core.gaps import NULL, kind_of
 from daskdr.estimators.index_model import IndexPredictor
 from daskdr.passes.rows import Rows
 from daskdr.report.observed import column_spreads, pipeline_of
+from daskdr.workflows.models import Model
 from daskdr.workflows.notes import doubtful_values
 from daskdr.workflows.options import FitOptions
 
@@ -61,8 +62,13 @@ def _gap_counts(rows: Rows) -> dict[str, dict[str, int]]:
     }
 
 
-def describe_model(model: IndexPredictor, errors: Array | None) -> dict[str, Any]:
-    """The indices and the link. `errors` are the coefficients' standard errors."""
+def describe_model(model: Model, errors: Array | None) -> dict[str, Any]:
+    """The indices and the link, if any. `errors` are the coefficients' standard errors."""
+    if not isinstance(model, IndexPredictor):
+        lists = ("terms", "formulas", "rounded_formulas", "components", "standardized_components")
+        nulls = ("component_errors", "eigenvalues", "bandwidth", "neighbors", "search")
+        empty = dict.fromkeys(lists, ()) | dict.fromkeys(nulls)
+        return {"selected": model.equation_.columns, "n_components": 0, **empty}
     pipeline = pipeline_of(model)
     components = range(pipeline.n_components_)
     spreads = np.zeros(len(pipeline.support_))

@@ -9,6 +9,7 @@ from daskdr.core.reduction.linearity import curvature_bias
 from daskdr.core.sample import Sample
 from daskdr.errors import listed, option, warn
 from daskdr.estimators.index_model import IndexModel, IndexPredictor
+from daskdr.estimators.predictors import Predictor
 from daskdr.estimators.reduction.base import Reducer
 from daskdr.estimators.reduction.summary_fit import SummaryFit
 from daskdr.passes.rows import Rows
@@ -46,7 +47,7 @@ def coefficient_errors(model: IndexPredictor, rows: Rows) -> Array | None:
     return None
 
 
-def note_curved_columns(model: IndexPredictor, sample: Sample, errors: Array | None) -> None:
+def note_curved_columns(model: Predictor, sample: Sample, errors: Array | None) -> None:
     """Warn if columns that break the linearity condition bias a coefficient by more than its error.
 
     `sample` holds training rows with every feature, and `errors` are `coefficient_errors`.

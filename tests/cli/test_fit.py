@@ -22,6 +22,7 @@ def summary_of(folder):
 def test_the_summary_agrees_with_the_saved_model_and_with_scikit_learn(fitted):
     summary, table = summary_of(fitted), galaxies().drop([3, 4])
     assert sorted(path.name for path in fitted.iterdir()) == [
+        "equation.zarr",
         "model.zarr",
         "report.html",
         "summary.json",
@@ -87,6 +88,8 @@ def test_the_default_method_is_the_search_and_is_compared_with_the_paper(daskdr,
     assert summary["selected"] == ["g", "r", "mass"]
     assert list(summary["scores"]) == [
         "model",
+        "plane",
+        "equation",
         "all_columns",
         "paper",
         "boosting",
@@ -175,15 +178,16 @@ def test_help_names_every_method(daskdr):
 
 
 def test_the_demo_finds_the_known_answer(daskdr):
-    summary = daskdr("demo", "--rows", "20000", "--json").json
-    assert summary["selected"] == ["log_mass", "g_r", "d4000"]
-    found = np.array(summary["components"][0][:3])
-    np.testing.assert_allclose(found / found[2] * 2, [0.7, 3, 2], rtol=0.03)
+    summary = daskdr("demo", "--rows", "5000", "--json").json
+    assert summary["equation"]["columns"] == ["log_mass", "g_r", "d4000"]
+    assert summary["equation"]["scatter"] == pytest.approx(0.2, rel=0.03)
+    assert summary["truth"]["distance"] < 0.02
+    assert summary["scores"]["plane"]["rmse"] > 1.3 * summary["scores"]["equation"]["rmse"]
     assert summary["test_rmse"] == pytest.approx(0.2, rel=0.04)
     assert "daskdr-demo/catalog.zarr" in summary["command"]
     assert "partial" not in Path("daskdr-demo/report.html").read_text()
     assert daskdr("demo").status == 2
-    assert daskdr("demo", "--rows", "500", "--overwrite").status == 0
+    assert daskdr("demo", "--rows", "500", "--method", "plane", "--overwrite").status == 0
     assert len(library.open_catalog("daskdr-demo/catalog.zarr")) == 500
 
 

@@ -46,7 +46,7 @@ def show(browser, tmp_path):
             "pipeline",
             ["Second index", "Eigenvalues", "CSS counts", "Simplified against full index"],
         ),
-        ("search", ["Error by number of indices", "Error by number of columns", "Residuals"]),
+        ("search", ["Error by number of constants", "Error by number of indices", "Importance"]),
         ("classes", ["Calibration", "Cross-validation of the bandwidth"]),
     ],
 )
@@ -57,7 +57,7 @@ def test_the_page_is_whole_at_any_width(analyses, show, name, figures):
     assert {*figures, "The link", "Predicted against true", "Pairs"} <= {alt for alt, _ in images}
     assert all(width > 300 for _, width in images)
     assert with_error(summary["test_rmse"], summary["test_rmse_se"]) in page.inner_text("#scores")
-    assert page.locator("#coefficients tbody tr").count() == len(summary["selected"])
+    assert page.locator("#coefficients tbody tr").count() == len(summary["terms"])
     assert page.text_content("#command") == summary["command"]
     assert summary["rounded_formulas"][0] in page.text_content(".formula")
     assert len(analysis.report) < 1_000_000
@@ -93,3 +93,24 @@ def test_names_stay_text(analyses, show):
 def test_a_notebook_shows_the_report(analyses, show):
     page = show(analyses["pipeline"]._repr_html_())
     assert page.frame_locator("iframe").locator("h1").inner_text() == "rate from 2 columns"
+
+
+def test_the_page_opens_with_the_typeset_equation(analyses, show):
+    analysis = analyses["search"]
+    page, equation = show(analysis.report), analysis.equation
+    assert page.locator("#result #equation svg").count() > 2
+    assert str(equation) in page.inner_text("#equation")
+    assert page.locator("img").first.get_attribute("alt") == "The data against the equation"
+    first_table = page.locator("#constants table").first
+    assert first_table.locator("tbody tr").count() == equation.n_constants + 1
+    assert "A gap is information" in page.inner_text("#indices")
+
+
+@pytest.mark.parametrize("name", ["<script>$\\input{a}$ & 5% ^_~", "質量"])
+def test_names_in_an_equation_stay_text(show, name):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), columns=[name, "y"])
+    table["y"] += 2 * table[name]
+    page = show(daskdr.analyze(table, "y", features=[name], method="plane").report)
+    assert name in page.text_content("#equation .text")
+    assert bool(page.locator("#equation svg").count()) == name.isascii()
+    assert page.locator("script").count() == 0

@@ -1,17 +1,22 @@
 import inspect
+from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 from matplotlib.figure import Figure
 
 import daskdr
 from daskdr.report import plot
+from daskdr.report.typesetting import latex_pieces, typeset
 from daskdr.report.wording import with_error
 from tests.cli.galaxies import galaxies
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskdr.DaskdrWarning")
 
-FOR_SEARCH = {"error_by_columns", "error_by_components"}
+FOR_SEARCH = {"error_by_columns", "error_by_components", "importances"}
+FOR_EQUATION = {"equation", "error_by_constants"}
 
 
 def new_axes():
@@ -23,6 +28,8 @@ def test_each_figure_draws_on_the_axes_it_is_given(analyses, name):
     figure, ax, table = getattr(daskdr.plot, name), new_axes(), galaxies(200, seed=5)
     data = (table, table.rate) if "X" in inspect.signature(figure).parameters else ()
     model = analyses["search" if name in FOR_SEARCH else "pipeline"].model
+    if name in FOR_EQUATION:
+        model = analyses["search"].equation_search
     assert figure(model, *data, ax=ax) is ax
     assert ax.has_data()
     assert name == "pairs" or ax.get_xlabel()
@@ -114,3 +121,54 @@ def test_scores_are_drawn_in_the_bins_of_a_column(analyses):
     np.testing.assert_allclose(list(ax.containers[0][0].get_ydata()), np.sqrt(squares))
     with pytest.raises(ValueError, match="by must be one of"):
         plot.scores_in_bins(model, table, table.rate, by="colour", ax=new_axes())
+
+
+def test_importances_name_the_columns_in_order(analyses):
+    model = analyses["search"].model
+    ax, table = plot.importances(model, ax=new_axes()), model.importances_
+    rises = dict(zip(table["name"], table["importance"], strict=True))
+    widths = [bar.get_width() for bar in ax.patches]
+    assert widths == [rises[label.get_text()] for label in ax.get_yticklabels()]
+    assert widths == sorted(widths, reverse=True)
+
+
+def test_an_equation_of_one_column_is_a_curve_through_the_rows():
+    x = np.random.default_rng(0).uniform(1, 3, (200, 1))
+    y = 2 * x[:, 0] + np.random.default_rng(1).normal(0, 0.1, 200)
+    model = daskdr.EquationRegression(form="plane", log_target=False).fit(x, y)
+    dots, curve, above, _ = plot.equation(model, x, y, ax=new_axes()).lines
+    np.testing.assert_allclose(np.sort(dots.get_xdata()), np.sort(x[:, 0]))
+    np.testing.assert_allclose(curve.get_ydata(), model.predict(curve.get_xdata()[:, None]))
+    np.testing.assert_allclose(above.get_ydata() - curve.get_ydata(), model.equation_.scatter)
+
+
+def test_a_spectrum_is_drawn_against_its_wavelengths():
+    waves, flux = np.linspace(4000, 7000, 40), np.random.default_rng(0).normal(size=(300, 40))
+    spectra = xr.Dataset(
+        {"flux": (("star", "wave"), flux)}, {"wave": ("wave", waves, {"units": "nm"})}
+    )
+    ax = plot.coefficients(daskdr.IndexRegression().fit(spectra, flux[:, 7]), ax=new_axes())
+    places, values = ax.lines[0].get_data()
+    assert (ax.get_xlabel(), places[abs(values).argmax()]) == ("wave [nm]", waves[7])
+
+
+@pytest.mark.parametrize("n_indices", [2, 6])
+def test_the_names_of_many_columns_do_not_overlap(n_indices):
+    import matplotlib.pyplot as plt
+
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 22))).add_suffix("_long_name")
+    smoother = daskdr.KernelRegression(bandwidth=1.0)
+    model = daskdr.IndexRegression(reducer=daskdr.SIR(n_components=n_indices), smoother=smoother)
+    ax = plot.coefficients(model.fit(x, x.sum(axis=1)))
+    ax.figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in ax.get_yticklabels()]
+    plt.close(ax.figure)
+    assert len(boxes) == 22
+    assert not any(upper.overlaps(lower) for upper, lower in pairwise(boxes))
+
+
+def test_an_equation_is_cut_only_between_its_terms():
+    latex = r"y = -2\,\left(a - 1\right) + \frac{b + 1}{c} - 3 \times 10^{-5}"
+    terms = ["y ", r"= -2\,\left(a - 1\right) ", r"+ \frac{b + 1}{c} ", r"- 3 \times 10^{-5}"]
+    assert latex_pieces(latex) == terms
+    assert len(typeset(latex)) == 4

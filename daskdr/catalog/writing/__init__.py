@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from daskdr.catalog.locations import Location, PathLike
 from daskdr.catalog.source import Column, Layout, Table
 from daskdr.catalog.writing.ownership import ROOT, add_file_checksum
-from daskdr.catalog.writing.staging import Kind, check_output, staged
+from daskdr.catalog.writing.staging import Kind, check_output, created, staged
 from daskdr.engine.blocks import Blocks
 from daskdr.errors import OutputError, option
 
@@ -115,6 +115,14 @@ def _write(
 
 def _as_row_maker(table: Table) -> RowMaker:
     return lambda rows: ({name: values[rows] for name, values in table.items()}, Counter())
+
+
+def write_text(location: PathLike, text: str, *, overwrite: bool = False) -> None:
+    """Write a small file of UTF-8, whose checksum goes in a hidden file beside it."""
+    with staged(location, overwrite=overwrite, kind="file") as stage:
+        with created(stage) as stream:
+            stream.write(text.encode())
+        add_file_checksum(stage, has_metadata=False)
 
 
 def _kind(extension: str) -> Kind:

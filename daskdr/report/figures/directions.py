@@ -14,18 +14,19 @@ from daskdr.errors import InputError
 from daskdr.estimators.base import Estimator
 from daskdr.estimators.index_model import IndexPredictor
 from daskdr.report.figures import style
-from daskdr.report.observed import Observed, column_spreads, index_model_of, pipeline_of, stage_of
+from daskdr.report.observed import Observed, index_model_of, pipeline_of, stage_of
+from daskdr.report.terms import TermTable, spectrum_of
 
-MOST_NAMED = 24
-_MOST_EIGENVALUES = 12
+_MOST_EIGENVALUES, _MOST_DOTTED, _MOST_COUNTED = 12, 3, 16
 
 
 def coefficients(
     model: IndexPredictor, *, errors: Array | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Each selected column's coefficient in each index, per standard deviation of the column.
+    """Each term's coefficient in each index, per standard deviation of the term.
 
-    Bars are one standard error.
+    The 24 weightiest terms are dots with bars of one standard error or, for more than three
+    indices, shades. A spectrum's first three indices are drawn against its wavelengths.
 
     Parameters
     ----------
@@ -50,37 +51,53 @@ def coefficients(
     >>> model = daskdr.IndexRegression().fit(X, y)
     >>> ax = daskdr.plot.coefficients(model)
     """
-    pipeline, ax = index_model_of(model), style.axes(ax)
-    used, spreads = np.flatnonzero(pipeline.support_), column_spreads(pipeline.model_)
-    scaled = np.isfinite(spreads).all()
-    scale = spreads if scaled else 1.0
-    values = pipeline.components_[:, used] * scale
-    errors = getattr(model, "component_errors_", None) if errors is None else errors
-    bars = None if errors is None else np.array(errors, float)[:, used] * scale
-    order = np.argsort(-abs(values).max(axis=0), kind="stable")
-    for k, row in enumerate(values):
-        color = style.CLASS_COLORS[k % len(style.CLASS_COLORS)]
-        look: dict[str, Any] = {"color": color, "label": f"Index {k + 1}"}
-        if len(used) > MOST_NAMED:
-            ax.plot(used, row, marker=".", markersize=2.5, linewidth=0.5, **look)
-            continue
-        places = np.arange(len(used)) + 0.6 * ((k + 0.5) / len(values) - 0.5)
-        widths = None if bars is None else bars[k, order]
-        ax.errorbar(row[order], places, xerr=widths, fmt="o", markersize=4, linewidth=1, **look)
-    quantity = "Coefficient per standard deviation" if scaled else "Coefficient"
-    if len(used) > MOST_NAMED:
-        ax.set(xlabel="Position of the column", ylabel=quantity)
+    fitted = index_model_of(model).model_
+    terms = TermTable.of(
+        fitted, getattr(model, "component_errors_", None) if errors is None else errors
+    )
+    quantity = "Coefficient per standard deviation" if terms.are_scaled else "Coefficient"
+    values, bars = terms.values * terms.scales, terms.errors * terms.scales
+    along = spectrum_of(fitted.inputs, [fitted.inputs.names[j] for j in fitted.term_features])
+    if along is not None:
+        ax, shown = style.axes(ax), along.order
+        for k, row in enumerate(values[:_MOST_DOTTED]):
+            look: dict[str, Any] = {"color": style.CLASS_COLORS[k], "label": f"Index {k + 1}"}
+            ax.plot(along.places, row[shown], ".-", markersize=2, linewidth=0.5, **look)
+        ax.set(xlabel=style.literal(along.label), ylabel=quantity)
     else:
-        ax.axvline(0, color=style.MUTED, linewidth=0.8, zorder=0)
-        style.name_rows(ax, [pipeline.model_.used_names[j] for j in order])
-        ax.set_xlabel(quantity)
-        if len(values) > 1:
-            ax.hlines(np.arange(len(used)) - 0.5, *ax.get_xlim(), style.MUTED, linewidth=0.3)
-            legend_rows = -(-len(values) // 2)
-            ax.set_ylim(top=-0.6 - (0.04 + 0.09 * legend_rows) * len(used))
-    if len(values) > 1:
-        style.legend(ax, "upper center", ncols=2, columnspacing=0.8, handletextpad=0.1)
+        shown = terms.order[: style.MOST_NAMED]
+        ax = style.axes_for_rows(ax, len(shown))
+        if len(values) > _MOST_DOTTED:
+            _draw_shades(ax, values[:, shown], quantity)
+        else:
+            _draw_dots(ax, values[:, shown], bars[:, shown], quantity)
+        style.name_rows(ax, [terms.labels[j] for j in shown])
+    if len(values) > 1 and not ax.images:
+        above = {"bbox_to_anchor": (1, 1), "borderaxespad": 0, "borderpad": 0.1}
+        style.legend(ax, "lower right", ncols=3, columnspacing=0.6, handletextpad=0.1, **above)
     return ax
+
+
+def _draw_dots(ax: Axes, values: Array, bars: Array, quantity: str) -> None:
+    rows = np.arange(values.shape[1])
+    for k, (row, widths) in enumerate(zip(values, bars, strict=True)):
+        look: dict[str, Any] = {"color": style.CLASS_COLORS[k], "label": f"Index {k + 1}"}
+        places = rows + 0.6 * ((k + 0.5) / len(values) - 0.5)
+        ax.errorbar(row, places, xerr=widths, fmt="o", markersize=3.5, linewidth=1, **look)
+    for row in rows[::2] if len(values) > 1 else ():
+        ax.axhspan(row - 0.5, row + 0.5, color=style.MUTED, alpha=0.2, linewidth=0)
+    ax.axvline(0, color=style.MUTED, linewidth=0.8, zorder=0)
+    ax.set_xlabel(quantity)
+
+
+def _draw_shades(ax: Axes, values: Array, quantity: str) -> None:
+    n_indices, n_terms = values.shape
+    reach = np.quantile(abs(values), 0.99) or 1.0
+    spans = (0.5, n_indices + 0.5), (-0.5, n_terms - 0.5)
+    drawn = style.draw_image(ax, values.T, *spans, cmap="RdBu_r", vmin=-reach, vmax=reach)
+    style.color_bar(ax, drawn, quantity)
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    ax.set_xlabel("Index")
 
 
 def eigenvalues(model: Estimator, *, ax: Axes | None = None) -> Axes:
@@ -145,9 +162,10 @@ def selection_counts(model: Estimator, *, ax: Axes | None = None) -> Axes:
     if not hasattr(selector, "counts_"):
         raise InputError("This figure needs a fitted CSS, or a model whose selector is one.")
     chosen = selector.get_support()
-    shown = np.lexsort([-selector.counts_, ~chosen])[: MOST_NAMED * 2 // 3]
+    shown = np.lexsort([-selector.counts_, ~chosen])[:_MOST_COUNTED]
     shown = shown[np.argsort(-selector.counts_[shown], kind="stable")]
-    ax, colors = style.axes(ax), np.where(chosen[shown], style.MODEL, style.MUTED)
+    ax = style.axes_for_rows(ax, len(shown))
+    colors = np.where(chosen[shown], style.MODEL, style.MUTED)
     ax.barh(np.arange(len(shown)), selector.counts_[shown], color=list(colors), height=0.7)
     ax.axvline(selector.chance_level_, color=style.INK, linewidth=0.8, linestyle="--")
     style.name_rows(ax, selector.to_xarray()["feature"].values[shown])
@@ -193,6 +211,9 @@ def simplified_against_full(
         treatment, full = pipeline.columns_ and pipeline.columns_.treatment_, pipeline.full_reducer_
         directions = Directions(full.mean_, full.components_)
     indices = indices_of(treatment, directions, observed.all_x)
+    # The selected model predicts rows that have an unseen gap in another column.
+    is_known = np.asarray(np.isfinite(indices).all(axis=1))
+    observed, indices = observed.take(is_known), indices[is_known]
     simple = observed.indices[:, 0]
     # Several indices are defined only up to a rotation, and one up to its sign.
     turn = np.linalg.lstsq(indices - indices.mean(axis=0), simple - simple.mean())[0]
@@ -200,7 +221,7 @@ def simplified_against_full(
     ax, both = style.axes(ax), style.span(nearest, simple)
     style.draw_rows(ax, nearest, simple, observed.weight, (both, both))
     style.draw_diagonal(ax)
-    ax.set_xlabel(f"Index of all {observed.all_x.shape[1]:,} columns")
+    ax.set_xlabel(f"Index of all {len(observed.model.inputs.features):,} columns")
     ax.set_ylabel(f"Index of the {observed.x.shape[1]:,} selected")
     if nearest.std() and simple.std():
         text = f"r = {np.corrcoef(nearest, simple)[0, 1]:.4f}"

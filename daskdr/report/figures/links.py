@@ -115,13 +115,7 @@ def target_against_index(
         style.draw_rows(ax, index, observed.y, observed.weight, limit=observed.limit)
         ax.set_ylabel(style.target_label(observed.model))
         return ax
-    edges = np.linspace(*style.span(index), 51)
-    weight = np.ones(len(index)) if observed.weight is None else observed.weight
-    for k, name in enumerate(style.class_labels(observed.model)[: len(style.CLASS_COLORS)]):
-        shares = np.histogram(index, edges, weights=weight * (observed.y == k))[0] / weight.sum()
-        ax.stairs(shares, edges, color=style.CLASS_COLORS[k], linewidth=1.4, label=f" {name}")
-    ax.set_ylabel("Share of the rows")
-    style.legend(ax)
+    style.draw_histograms(ax, index, observed)
     return ax
 
 
@@ -171,7 +165,7 @@ def index_plane(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None
         means = _binned_means(first, second, y, across, up)
         drawn = style.draw_image(ax, means, across, up, **colors)
     ax.set(xlim=across, ylim=up)
-    _color_bar(ax, drawn, style.target_label(observed.model))
+    style.color_bar(ax, drawn, style.target_label(observed.model))
     return ax
 
 
@@ -242,7 +236,7 @@ def _draw_map(ax: Axes, model: FittedModel, indices: Array, y: Array) -> None:
     else:
         values = _binned_means(indices[:, 0], indices[:, 1], predict(indices), across, up)
     low, high = np.quantile(y, [0.01, 0.99]) if classes is None else (0, 1)
-    _color_bar(ax, style.draw_image(ax, values, across, up, vmin=low, vmax=high), name)
+    style.color_bar(ax, style.draw_image(ax, values, across, up, vmin=low, vmax=high), name)
     ax.set_ylabel("Index 2")
 
 
@@ -250,8 +244,3 @@ def _binned_means(x: Array, y: Array, values: Array, across: style.Span, up: sty
     bins = int(np.clip(np.sqrt(len(x)) * 0.7, 8, _MAP_BINS))
     counts, sums = (np.histogram2d(y, x, bins, (up, across), weights=w)[0] for w in (None, values))
     return np.asarray(sums / np.where(counts > 0, counts, np.nan))
-
-
-def _color_bar(ax: Axes, drawn: Any, name: str) -> None:
-    bar = ax.figure.colorbar(drawn, cax=ax.inset_axes((1.03, 0, 0.04, 1)), label=name)
-    bar.ax.spines["outline"].set_visible(False)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -16,8 +15,12 @@ from daskdr.estimators.index_model import IndexPredictor
 from daskdr.report.figures import style
 from daskdr.report.observed import Observed
 
-_MOST_PAIRED = 5
+SIZE = 6.4, 6.0
+
+_MOST_PAIRED = 4
 _BINS = 28
+# This many fit across the figure.
+_LETTERS = 66
 # Panel (i, j) covers this share of the unit square at (j, n - 1 - i).
 _SIDE = 0.94
 
@@ -53,8 +56,8 @@ def pairs(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = Non
     >>> ax = daskdr.plot.pairs(model, X, y)
     """
     observed = Observed.of(model, X, y)
-    names, columns = _paired_columns(observed)
-    spans, ax, n = [style.span(column) for column in columns], style.axes(ax), len(columns)
+    names, columns = _paired_columns(observed, getattr(model, "importances_", None))
+    spans, ax, n = [style.span(column) for column in columns], style.axes(ax, SIZE), len(columns)
     weight = np.ones(len(observed.y)) if observed.weight is None else observed.weight
     labels = [] if observed.classes is None else style.class_labels(observed.model)
     layers = [weight * (observed.y == k) for k in range(len(labels[: len(style.CLASS_COLORS)]))]
@@ -82,12 +85,14 @@ def pairs(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = Non
     return ax
 
 
-def _paired_columns(observed: Observed) -> tuple[list[str], list[Array]]:
+def _paired_columns(observed: Observed, importances: Any) -> tuple[list[str], list[Array]]:
     model = observed.model
     assert model.directions is not None
     directions, weights = model.directions, np.zeros(len(model.used))
     of_terms = abs(directions.components).max(axis=0) * np.nan_to_num(directions.spreads, nan=1.0)
     np.maximum.at(weights, np.searchsorted(model.used, model.term_features), of_terms)
+    if importances is not None:  # Among many indices, a large coefficient says little.
+        weights = np.nan_to_num(importances["importance"][model.used]).clip(0) + 1e-9 * weights
     # A category's numbers have no order to show.
     weights[[name in model.inputs.levels for name in model.used_names]] = -1
     shown = np.argsort(-weights, kind="stable")[: np.clip((weights >= 0).sum(), 1, _MOST_PAIRED)]
@@ -107,27 +112,37 @@ def _draw_counts(ax: Axes, counts: Array, across: style.Span, up: style.Span) ->
         style.draw_image(ax, np.dstack([colors, np.nan_to_num(0.2 + 0.8 * shades)]), across, up)
 
 
-def _ticks(low: float, high: float) -> Array:
-    """Two or three round values, clear of the panel's ends."""
-    ends = low + 0.06 * (high - low), high - 0.06 * (high - low)
+def _ticks(low: float, high: float) -> dict[float, str]:
+    """Two or three round values and their texts, which fit within a panel."""
+    ends = low + 0.12 * (high - low), high - 0.12 * (high - low)
     values = np.asarray(MaxNLocator(3, steps=[1, 2, 5, 10], min_n_ticks=2).tick_values(*ends))
-    values = values[(values >= ends[0]) & (values <= ends[1])]
-    return values[:: 1 + (len(values) > 3)]
+    values = values[(values >= ends[0]) & (values <= ends[1])].tolist()
+    texts = {value: f"{value:g}".replace("-", "−") for value in values}
+    is_crowded = len(texts) > 3 or sum(map(len, texts.values())) > 9
+    return dict(list(texts.items())[:: max(len(texts) - 1, 1) if is_crowded else 1])
+
+
+def _wrapped(name: str, width: int) -> list[str]:
+    """A name on one line or two, broken between words or after an underscore if it can be."""
+    if len(name) <= width:
+        return [style.literal(name, width)]
+    cut = max(name.rfind(mark, width // 3, width) for mark in " _-") + 1 or width
+    return [style.literal(part, width) for part in (name[:cut], name[cut:])]
 
 
 def _label_panels(ax: Axes, names: list[str], spans: list[style.Span]) -> None:
     n = len(names)
     for k, (name, (low, high)) in enumerate(zip(names, spans, strict=True)):
-        for value in _ticks(low, high):
-            place = _SIDE * (value - low) / (high - low)
-            look: dict[str, Any] = {"s": f"{value:g}".replace("-", "−"), "size": "x-small"}
-            ax.text(k + place, -0.01 * n, ha="center", va="top", **look)
+        lines = _wrapped(name, _LETTERS // n)
+        ticks = [
+            (text, _SIDE * (value - low) / (high - low), 3, "small")
+            for value, text in _ticks(low, high).items()
+        ]
+        for text, place, points, size in [*ticks, ("\n".join(lines), _SIDE / 2, 19, "medium")]:
+            look: dict[str, Any] = {"size": size, "textcoords": "offset points"}
+            ax.annotate(text, (k + place, 0), (0, -points), ha="center", va="top", **look)
             if k:
-                ax.text(-0.01 * n, n - 1 - k + place, ha="right", va="center", **look)
-        lines = textwrap.wrap(name, 80 // n, max_lines=2, placeholder="…")
-        look = {"s": "\n".join(style.literal(line) for line in lines), "size": "small"}
-        ax.text(k + _SIDE / 2, -0.04 * n, ha="center", va="top", **look)
-        if k:
-            ax.text(-0.1 * n, n - 1 - k + _SIDE / 2, ha="center", va="center", rotation=90, **look)
-    ax.set(xlim=(-0.13 * n, n), ylim=(-0.1 * n, n))
+                look |= {"ha": "right", "va": "center", "rotation": 90, "ma": "center"}
+                ax.annotate(text, (0, n - 1 - k + place), (-points, 0), **look)
+    ax.set(xlim=(-0.13 * n, n), ylim=(-0.14 * n, n))
     ax.set_axis_off()

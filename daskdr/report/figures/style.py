@@ -23,7 +23,7 @@ from daskdr.report.wording import class_names
 DATA, MODEL, MUTED, INK = "#0072b2", "#d55e00", "#b4bcc4", "#30363d"
 CLASS_COLORS = (DATA, MODEL, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", INK)
 COUNTS = LinearSegmentedColormap.from_list("counts", ["#cfe3f2", DATA, "#04284a"])
-MOST_POINTS = 1200
+MOST_POINTS, MOST_NAMED, LONGEST_ROW_NAME = 1200, 24, 24
 
 Span = tuple[float, float]
 
@@ -33,19 +33,31 @@ _ARROWS: dict[str, Any] = {"ls": "none", "ms": 14, "mew": 0.6, "mfc": "none", "m
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ufffe\uffff]")
 
 
-def axes(ax: Axes | None) -> Axes:
-    """The given Axes, or those of a new figure."""
+def axes(ax: Axes | None, size: tuple[float, float] = (4.6, 3.5)) -> Axes:
+    """The given Axes, or those of a new figure of this size in inches."""
     if ax is None:
         import matplotlib.pyplot as plt
 
-        ax = plt.subplots(figsize=(4.6, 3.5), layout="constrained")[1]
+        ax = plt.subplots(figsize=size, layout="constrained")[1]
     return ax
+
+
+def height_for(n_rows: int) -> float:
+    """The height in inches of a figure in which so many named rows stand clear of one another."""
+    return max(3.2, 0.9 + 0.19 * n_rows)
+
+
+def axes_for_rows(ax: Axes | None, n_rows: int) -> Axes:
+    """`axes`, with room for `name_rows`."""
+    return axes(ax, (5.2, height_for(n_rows)))
 
 
 def literal(text: str, most: int = 44) -> str:
     """A user's text, shortened, and safe from being read as mathematics."""
     text = _UNPRINTABLE.sub(" ", text)
-    return (text if len(text) <= most else text[: most - 1] + "…").replace("$", r"\$")
+    if len(text) > most:  # Names in one catalog often differ only at their ends.
+        text = f"{text[: most - 1 - most // 3]}…{text[len(text) - most // 3 :]}"
+    return text.replace("$", r"\$")
 
 
 def label(variable: Variable, prefix: str = "") -> str:
@@ -67,7 +79,9 @@ def class_labels(model: FittedModel, most: int = 14) -> list[str]:
 def span(*values: Array) -> Span:
     """A range that shows the values, apart from a few wild ones."""
     joined = np.concatenate(values)
-    least, low, high, most = np.quantile(joined[np.isfinite(joined)], [0, 0.005, 0.995, 1])
+    if not len(joined := joined[np.isfinite(joined)]):
+        return 0.0, 1.0
+    least, low, high, most = np.quantile(joined, [0, 0.005, 0.995, 1])
     width = high - low or most - least or 1.0
     # The fewer the rows, the less a quantile says about which of them are wild.
     reach = width * np.clip(600 / len(values[0]), 0.15, 2.0)
@@ -138,6 +152,12 @@ def draw_image(ax: Axes, values: Array, across: Span, up: Span, **style: Any) ->
     )
 
 
+def color_bar(ax: Axes, drawn: Any, name: str) -> None:
+    """The key to an image, at the right of its Axes."""
+    bar = ax.figure.colorbar(drawn, cax=ax.inset_axes((1.03, 0, 0.04, 1)), label=name)
+    bar.ax.spines["outline"].set_visible(False)
+
+
 def draw_classes(ax: Axes, x: Array, y: Array, observed: Observed) -> None:
     """Some of the rows, coloured by class."""
     step = -(-len(x) // (2 * MOST_POINTS))
@@ -146,6 +166,27 @@ def draw_classes(ax: Axes, x: Array, y: Array, observed: Observed) -> None:
         ax.plot(x[own], y[own], **dots(len(x)), color=CLASS_COLORS[k], label=f" {name}")
     ax.set(xlim=span(x), ylim=span(y))
     legend(ax, markerscale=2)
+
+
+def draw_histograms(ax: Axes, values: Array, observed: Observed) -> None:
+    """The histogram of the values in each class."""
+    edges = np.linspace(*span(values), 51)
+    weight = np.ones(len(values)) if observed.weight is None else observed.weight
+    for k, name in enumerate(class_labels(observed.model)[: len(CLASS_COLORS)]):
+        shares = np.histogram(values, edges, weights=weight * (observed.y == k))[0] / weight.sum()
+        ax.stairs(shares, edges, color=CLASS_COLORS[k], linewidth=1.4, label=f" {name}")
+    ax.set_ylabel("Share of the rows")
+    legend(ax)
+
+
+def ring(ax: Axes, x: float, y: float, name: str) -> None:
+    """Mark and name the point that was chosen."""
+    ax.plot(x, y, "o", markersize=11, fillstyle="none", markeredgewidth=1.5, color=MODEL)
+    low, high = ax.get_ylim()
+    ax.set_ylim(low, high + 0.08 * (high - low))
+    ax.text(
+        0.5, 0.98, f"Chosen: {name}", color=MODEL, transform=ax.transAxes, ha="center", va="top"
+    )
 
 
 def draw_diagonal(ax: Axes) -> None:
@@ -160,7 +201,9 @@ def legend(ax: Axes, place: Any = "best", **style: Any) -> None:
 
 def name_rows(ax: Axes, names: Sequence[str]) -> None:
     """Label the y axis with columns' names, the first at the top."""
-    ax.set_yticks(range(len(names)), [literal(name, 22) for name in names], fontsize="small")
+    ax.set_yticks(
+        range(len(names)), [literal(name, LONGEST_ROW_NAME) for name in names], size="small"
+    )
     ax.set_ylim(len(names) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
 

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from daskdr.errors import InputError
 from daskdr.estimators.base import Estimator
 from daskdr.estimators.index_model import IndexPredictor
 from daskdr.report.figures import style
 from daskdr.report.observed import stage_of
-
-_TOP: dict[str, Any] = {"horizontalalignment": "center", "verticalalignment": "top"}
 
 
 def cross_validation(model: Estimator, *, ax: Axes | None = None) -> Axes:
@@ -57,7 +54,7 @@ def cross_validation(model: Estimator, *, ax: Axes | None = None) -> Axes:
     ax.plot(sizes[order], errors[order], marker="o", ms=3.5, linestyle=line, color=style.DATA)
     style.logarithmic_x(ax)
     text = f"{chosen:,.0f}" if smoother.n_neighbors_ else f"{chosen:.3g}"
-    _ring(ax, chosen, errors[np.isclose(sizes, chosen, atol=0)].min(), text)
+    style.ring(ax, chosen, errors[np.isclose(sizes, chosen, atol=0)].min(), text)
     ax.set(xlabel=name, ylabel=style.error_label(smoother.model_))
     return ax
 
@@ -86,8 +83,8 @@ def error_by_components(model: IndexPredictor, *, ax: Axes | None = None) -> Axe
     >>> model = daskdr.IndexRegressionCV(max_components=1).fit(X, y)
     >>> ax = daskdr.plot.error_by_components(model)
     """
-    ax = _ladder(model, "error_by_components_", "n_components", ax)
-    ax.set_xticks(model.error_by_components_["n_components"])
+    ax = _error_by(model, "error_by_components_", "n_components", ax)
+    ax.xaxis.set_major_locator(MaxNLocator(7, integer=True))
     ax.set_xlabel("Number of indices")
     return ax
 
@@ -116,29 +113,21 @@ def error_by_columns(model: IndexPredictor, *, ax: Axes | None = None) -> Axes:
     >>> model = daskdr.IndexRegressionCV(max_components=1).fit(X, y)
     >>> ax = daskdr.plot.error_by_columns(model)
     """
-    ax = _ladder(model, "error_by_columns_", "n_columns", ax)
+    ax = _error_by(model, "error_by_columns_", "n_columns", ax)
     counts = model.error_by_columns_["n_columns"]
     if counts.max() > 15:
         style.logarithmic_x(ax)
     else:
-        ax.set_xticks(counts)
+        ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
     ax.set_xlabel("Number of columns")
     return ax
 
 
-def _ring(ax: Axes, x: float, y: float, name: str) -> None:
-    ax.plot(x, y, "o", markersize=11, fillstyle="none", markeredgewidth=1.5, color=style.MODEL)
-    low, high = ax.get_ylim()
-    ax.set_ylim(low, high + 0.08 * (high - low))
-    ax.text(0.5, 0.98, f"Chosen: {name}", color=style.MODEL, transform=ax.transAxes, **_TOP)
-
-
-def _ladder(model: IndexPredictor, attribute: str, count: str, ax: Axes | None) -> Axes:
+def _error_by(model: IndexPredictor, attribute: str, count: str, ax: Axes | None) -> Axes:
     if not hasattr(model, attribute):
         raise InputError("This figure needs a fitted IndexRegressionCV or IndexClassifierCV.")
     table, ax, chosen = getattr(model, attribute), style.axes(ax), model.best_params_[count]
     ax.errorbar(table[count], table["error"], table["error_se"], fmt="o-", ms=4, color=style.DATA)
-    if (place := table[count] == chosen).any():
-        _ring(ax, chosen, table["error"][place][0], f"{chosen:,}")
+    style.ring(ax, chosen, model.best_error_, f"{chosen:,}")
     ax.set_ylabel(style.error_label(model.model_))
     return ax

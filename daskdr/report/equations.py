@@ -1,0 +1,127 @@
+"""What the report and the terminal say about an equation, from the contents of summary.json."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from daskdr.report.tables import Table
+from daskdr.report.wording import counted, scale_sentence, with_error
+
+_LINE = 100
+# With more constants, their errors would hide the form. The table of constants still has them.
+_MOST_TYPESET_ERRORS = 8
+_MOST_FREQUENCIES, _LEAST_FREQUENCY = 20, 0.05
+
+
+def shown(summary: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """The equation, unless it is a constant and nothing was found."""
+    equation = summary["equation"]
+    return equation if equation and (equation["columns"] or summary["found_signal"]) else None
+
+
+def latex(equation: Mapping[str, Any]) -> str:
+    """The form to typeset."""
+    is_short = equation["n_constants"] <= _MOST_TYPESET_ERRORS
+    return str(equation["latex_with_errors" if is_short else "latex"])
+
+
+def lines(text: str, indent: str = "    ") -> list[str]:
+    """An equation in lines, broken before a sign that stands outside all brackets."""
+    terms, depth = [""], 0
+    for word in re.split(r"(?= [+-] | scatter )", text):
+        if depth > 0:
+            terms[-1] += word
+        else:
+            terms.append(word)
+        depth += word.count("(") - word.count(")")
+    broken = [terms[1]]
+    for term in terms[2:]:
+        if len(broken[-1] + term) > _LINE:
+            broken.append(indent + term.lstrip())
+        else:
+            broken[-1] += term
+    return broken
+
+
+def definitions(summary: Mapping[str, Any]) -> dict[str, str]:
+    """The indices of a link's closed form, and the derived columns that the equation names."""
+    equation, derived = summary["equation"], summary["options"]["derive"] or {}
+    named = {summary["target"], *equation["columns"]}
+    return {**equation["indices"], **{name: derived[name] for name in derived if name in named}}
+
+
+def sentences(summary: Mapping[str, Any]) -> list[str]:
+    """What the equation was fitted to, and how to read it."""
+    equation, target = summary["equation"], summary["target"]
+    kind = "training row" if summary["rows_test"] else "row"
+    rows = counted(equation["rows_fitted"], kind)
+    rows += " of all classes together" * bool(summary["equations_by"])
+    found = [f"{counted(equation['n_constants'], 'constant')}, fitted to {rows}."]
+    if equation["log_target"]:
+        found.append(f"It gives the median of {target}.")
+    if summary["options"]["target_error"]:
+        found.append("The scatter is intrinsic: the target's errors are taken out.")
+    if equation["indices"]:
+        found += ["Their errors leave out those of the indices.", scale_sentence(summary)]
+    return found
+
+
+def cautions(summary: Mapping[str, Any]) -> list[str]:
+    """Why there is no equation, or why it should not be taken as it stands."""
+    found = [summary["equation_remark"]] if summary["equation_remark"] else []
+    if (equation := shown(summary)) and equation["uncertain"]:
+        doubtful = [
+            f"{name} in {share:.0%}"
+            for name, share in _frequencies(equation)
+            if 0.15 <= share <= 0.85
+        ]
+        shares = f": resamples choose {', '.join(doubtful[:6])}" if doubtful else ""
+        found.append(f"The choice of columns is uncertain{shares}.")
+    return found
+
+
+def constants(summary: Mapping[str, Any]) -> Table:
+    """Each constant and the scatter, with their errors."""
+    rows = [[*pair] for pair in _cells(summary["equation"]).items()]
+    return Table("Constants ± standard error", ["Constant", "Value"], rows)
+
+
+def constants_by(summary: Mapping[str, Any]) -> Table:
+    """A row for each class."""
+    classes, by = summary["equations_by"] or {}, summary["options"]["by"]
+    cells = {label: _cells(equation) for label, equation in classes.items()}
+    rows = [
+        [label, f"{classes[label]['rows_fitted']:,}", *own.values()] for label, own in cells.items()
+    ]
+    names = next(iter(cells.values()), {})
+    return Table(f"The same form for each value of {by}", [str(by), "Rows", *names], rows)
+
+
+def frequencies(summary: Mapping[str, Any]) -> Table:
+    """How often resamples of the rows choose each column."""
+    equation = summary["equation"]
+    rows = [
+        [name, f"{share:.0%}", "yes" if name in equation["columns"] else "no"]
+        for name, share in _frequencies(equation)
+    ]
+    headings = ["Column", "Resamples", "In the equation"]
+    return Table("How often resamples choose each column", headings, rows)
+
+
+def _frequencies(equation: Mapping[str, Any]) -> list[tuple[str, float]]:
+    shares = sorted((equation["column_frequencies"] or {}).items(), key=lambda pair: -pair[1])
+    return [
+        (name, share)
+        for rank, (name, share) in enumerate(shares)
+        if name in equation["columns"] or (share >= _LEAST_FREQUENCY and rank < _MOST_FREQUENCIES)
+    ]
+
+
+def _cells(equation: Mapping[str, Any]) -> dict[str, str]:
+    cells = {name: with_error(**each) for name, each in equation["constants"].items()}
+    if equation["scatter"] is not None:
+        name = "Intrinsic scatter" + " [dex]" * equation["log_target"]
+        cells[name] = with_error(equation["scatter"], equation["scatter_error"])
+    return cells
