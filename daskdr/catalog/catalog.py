@@ -6,11 +6,13 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import compress
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from daskdr.catalog.containers import as_source
+from daskdr.catalog.formats.encoding import EXACT_IN_FLOAT, null_value
 from daskdr.catalog.levels import Label
 from daskdr.catalog.missing import Codes, Missing
 from daskdr.catalog.reader import Reader, Values
@@ -20,7 +22,7 @@ from daskdr.catalog.source import Column, Source, Table
 from daskdr.core.arrays import Array
 from daskdr.engine.blocks import Blocks
 from daskdr.engine.verbs import to_array
-from daskdr.errors import ColumnError, InputError, option
+from daskdr.errors import ColumnError, InputError, listed, option, warn
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -282,7 +284,16 @@ class Catalog(SourceView):
         return True
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        columns = [np.asarray(values) for values in self.to_dask().values()]
+        arrays, masks = self._lazy_columns()
+        if masks:
+            warn(
+                f"An array of floats rounds the long integers of {listed(list(masks))}, which have "
+                "missing values. To keep every digit, use to_dask()."
+            )
+        columns = [
+            np.where(np.asarray(masks[n]), np.nan, np.asarray(a)) if n in masks else np.asarray(a)
+            for n, a in arrays.items()
+        ]
         return np.asarray(columns[0] if len(columns) == 1 else np.column_stack(columns), dtype)
 
     def __dir__(self) -> list[str]:
@@ -318,6 +329,8 @@ class Catalog(SourceView):
         """The columns as a lazy `Dataset`, with NaN for all that is missing.
 
         One read finds the codes and the number of rows; the values are read when computed.
+        Integers that a float would round stay integers, and the attribute `_FillValue` gives the
+        one that stands for a missing value.
 
         Returns
         -------
@@ -326,10 +339,11 @@ class Catalog(SourceView):
         """
         import xarray as xr
 
-        arrays = self.to_dask()
-        return xr.Dataset(
-            {each.name: self.labelled(arrays[each.name], each) for each in self.variables}
-        )
+        arrays, masks = self._lazy_columns()
+        dataset = {each.name: self.labelled(arrays[each.name], each) for each in self.variables}
+        for name in masks:
+            dataset[name].attrs["_FillValue"] = null_value(arrays[name].dtype)
+        return xr.Dataset(dataset)
 
     def to_dask(self) -> dict[str, Any]:
         """The columns as Dask arrays. Integers become floats only if some are missing.
@@ -337,23 +351,34 @@ class Catalog(SourceView):
         Returns
         -------
         dict of dask.array.Array
-            An array for each column's name, with NaN for all that is missing.
+            An array for each column's name, with NaN for all that is missing. Integers that a
+            float would round are masked there instead.
         """
+        import dask.array as da
+
+        arrays, masks = self._lazy_columns()
+        return arrays | {name: da.ma.masked_array(arrays[name], masks[name]) for name in masks}
+
+    def _lazy_columns(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Each column, and the mask of each that has gaps among integers too long for a float."""
         bounds = self.bounds()
         reader, found = self.scan_codes(bounds)
         seen = found.findings.extremes
         has_gaps = {name for name, n in zip(reader.numeric, seen.n_nonfinite, strict=True) if n}
         has_gaps |= {name for name in reader.numeric if reader.codes.known(name, 0, 0)}
-        settled, arrays = replace(self, codes=reader.codes), {}
+        long = set(compress(reader.numeric, np.maximum(seen.high, -seen.low) >= EXACT_IN_FLOAT))
+        settled, arrays, masks = replace(self, codes=reader.codes), {}, {}
         for variable, copied in zip(self.variables, reader.copies, strict=True):
-            dtype = self.dtype_of(variable)
-            if dtype.kind in "biu" and has_gaps.intersection(reader.elements.get(str(copied), ())):
-                dtype = np.dtype(float)
-            blocks = settled.of([variable]).blocks(bounds).map(partial(_filled, dtype))
-            arrays[variable.name] = to_array(
-                blocks, found.lengths, dtype=dtype, width=variable.width, label="column"
-            )
-        return arrays
+            dtype, elements = self.dtype_of(variable), reader.elements.get(str(copied), ())
+            blocks = settled.of([variable]).blocks(bounds)
+            lazy = partial(to_array, lengths=found.lengths, width=variable.width, label="column")
+            if dtype.kind in "biu" and has_gaps.intersection(elements):
+                if long.intersection(elements):
+                    masks[variable.name] = lazy(blocks.map(_mask), dtype=bool)
+                else:
+                    dtype = np.dtype(float)
+            arrays[variable.name] = lazy(blocks.map(partial(_filled, dtype)), dtype=dtype)
+        return arrays, masks
 
 
 def is_location(data: Any) -> bool:
@@ -385,4 +410,11 @@ def _whole(source: Source) -> Catalog:
 def _filled(dtype: np.dtype[Any], values: Values) -> Array:
     (column,) = values.columns().values()
     column = column.astype(dtype, copy=False)
-    return np.ma.filled(column, np.nan) if dtype.kind == "f" else np.ma.getdata(column)
+    if dtype.kind not in "fiu":
+        return np.ma.getdata(column)
+    return np.ma.filled(column, np.nan if dtype.kind == "f" else null_value(dtype))
+
+
+def _mask(values: Values) -> Array:
+    (column,) = values.columns().values()
+    return np.ma.getmaskarray(column)

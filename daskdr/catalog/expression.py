@@ -160,9 +160,10 @@ def _where(condition: Array, if_true: Array, if_false: Array) -> Array:
 _NUMPY_UNARY = """abs sign sqrt cbrt square exp expm1 log log10 log2 log1p floor ceil round
     sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh radians degrees
     isnan isfinite"""
+_NUMPY_BINARY = "arctan2 copysign hypot minimum maximum"
 _FUNCTIONS: dict[tuple[str, int], Callable[..., Any]] = {
     **{(name, 1): getattr(np, name) for name in _NUMPY_UNARY.split()},
-    **{(name, 2): getattr(np, name) for name in ("arctan2", "hypot", "minimum", "maximum")},
+    **{(name, 2): getattr(np, name) for name in _NUMPY_BINARY.split()},
     ("min", 2): np.minimum,
     ("max", 2): np.maximum,
     ("clip", 3): np.clip,

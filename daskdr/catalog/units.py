@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -118,7 +119,7 @@ class UnitConversion:
             float(each.function_unit.to(units.dex)) if isinstance(each, units.LogUnit) else None
             for each in (old, new)
         ]
-        old, new = (getattr(each, "physical_unit", each) for each in (old, new))
+        old, new = (_in_ab_flux(getattr(each, "physical_unit", each)) for each in (old, new))
         return UnitConversion(float(old.to(new)), *decades)
 
     def applied(self, field: str) -> str:
@@ -140,9 +141,19 @@ class UnitConversion:
             return float(np.log10(max(value, 0)) / self.given_dex if self.given_dex else value)
 
 
+def _in_ab_flux(unit: Any) -> Any:
+    """With each maggy as the flux of AB magnitude 0, also within a unit such as 1/nanomaggy²."""
+    from astropy.units import AB, maggy
+
+    plain = unit.decompose()
+    power = dict(zip(plain.bases, plain.powers, strict=True)).get(maggy)
+    return unit * (AB / maggy) ** power if power else unit
+
+
 def _parsed(text: str) -> Any:
     from astropy.units import Unit
 
+    text = re.sub(r"(?i)nano-?magg(y|ies)|nmgy", "nmgy", text)  # Surveys spell it in many ways.
     for standard in _STANDARDS:
         with ignoring_warnings(), suppress(ValueError):
             return Unit(text, format=standard)

@@ -8,6 +8,7 @@ from astropy.table import Table
 from numpy.testing import assert_allclose
 
 import daskdr
+from daskdr.catalog.units import UnitConversion
 
 DERIVE = {"ratio": "log10(f/g)", "twice": "2*ratio", "total": "sum(bands)"}
 FEATURES = ["f", "mass", "twice", "total", "bands"]
@@ -116,3 +117,16 @@ def test_a_code_is_no_weight(model, where):
     scores = daskdr.evaluate(model, other, weights="w", where=where)
     assert scores["rows_used"] == expected["rows_used"]
     assert scores["rmse"] == pytest.approx(expected["rmse"])
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted", "expected"),
+    [
+        ("nanomaggy", "Jy", 3631e-9),
+        ("nanomaggies", "mag(AB)", 22.5),
+        ("uJy", "nMgy", 1 / 3.631),
+        ("1/nanomaggy^2", "uJy-2", 3.631**-2),
+    ],
+)
+def test_a_maggy_is_the_flux_of_ab_magnitude_zero(given, wanted, expected):
+    assert UnitConversion.between(given, wanted).undone(expected) == pytest.approx(1, rel=2e-4)

@@ -23,6 +23,8 @@ HeaderOption: TypeAlias = int | str | Sequence[str] | None
 
 BLANKS = " "
 """The delimiter that stands for any run of spaces and tabs."""
+PROSE = re.compile(r"by|of|the|in|on|at|to|for|from|with|and|are|is|=|\w+:")
+"""Words that show a comment to be a remark, and no line of names."""
 MAX_LINE_BYTES = 16 * 2**20
 LINE_TOO_LONG = f"is over {MAX_LINE_BYTES >> 20} MiB long, the limit"
 DELIMITED = ("text", "csv", "tsv", "fixed_width_two_line")
@@ -48,9 +50,10 @@ _TEXT_SIGNATURES = {
     "cds": rb"(?s)(.*?\n)?Byte-by-byte Description",
 }
 _SEXTRACTOR = re.compile(
-    rb"(#.*\n)*?# *1 +[A-Za-z].*\n(# *\d+ +[A-Za-z].*\n)++(?P<remarks>(#.*\n|[-= ]*\n)*+)"
-    rb"(?!.*[,;|])(?P<row>(.* )?[-+.\d].*)"
+    rb"(#.*\n)*?(?P<numbered># *1 +[A-Za-z].*\n(# *\d+ +[A-Za-z].*\n)++)"
+    rb"(?P<remarks>(#.*\n|[-= ]*\n)*+)(?!.*[,;|])(?P<row>(.* )?[-+.\d].*)"
 )
+_NUMBERED_SENTENCE = re.compile(r"# *\d+ +[A-Za-z][a-z]* [A-Za-z]")
 _SUFFIXES = {
     "parquet": ("parquet", "pq", "parq"),
     "fits": ("fits", "fit", "fts"),
@@ -247,12 +250,21 @@ def _blocks(opener: Callable[..., Any], stored: IO[bytes]) -> Iterator[bytes]:
 
 
 def _is_sextractor(text: bytes) -> bool:
-    """Whether numbered comments name the columns, and no comment below them could do so."""
+    """Whether numbered comments name the columns. If they are sentences, one below them may."""
     if not (found := _SEXTRACTOR.match(text)):
         return False
-    remarks = (line.lstrip(b"#").split() for line in found["remarks"].splitlines())
-    width = len(found["row"].split())
-    return not any(len(words) == width and words[0][:1].isalpha() for words in remarks)
+    numbered, remarks = (
+        found[part].decode(errors="replace").splitlines() for part in ("numbered", "remarks")
+    )
+    declared = [line.lstrip("#").lower().split()[1] for line in numbered]
+    are_sentences = 2 * sum(bool(_NUMBERED_SENTENCE.match(n)) for n in numbered) >= len(numbered)
+    return not any(
+        len(words) == len(found["row"].split())
+        and words[0][:1].isalpha()
+        and not any(map(PROSE.fullmatch, words))
+        and (are_sentences or [word.lower() for word in words] == declared)
+        for words in (line.lstrip("#").split() for line in remarks)
+    )
 
 
 def _has_blank_cells(lines: list[str]) -> bool:

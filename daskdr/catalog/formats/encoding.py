@@ -136,3 +136,9 @@ def plain_text(value: Any) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     return "" if value is None else str(value)
+
+
+def null_value(dtype: np.dtype[Any]) -> int:
+    """The value that stands for a masked one: the type's least, or if unsigned its greatest."""
+    limits = np.iinfo(dtype)
+    return int(limits.min or limits.max)

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 from urllib.parse import unquote
 
 import numpy as np
@@ -21,9 +22,10 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _WHOLE = re.compile(r"0|-?[1-9][0-9]*")
 _REAL = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+][0-9]+)?")
 _NOTES = re.compile(
-    r"(?i)(^|/)_?(readme[^/]*|licen[cs]e|notes|([^/]*[._-])?(md5|sha\d*|check)(sums?)?)(\.txt)?$"
+    r"(?i)(^|/)_?(readme|licen[cs]e|notes|([^/]*[._-])?(md5|sha\d*|check)(sums?)?)(\.txt)?$"
     r"|\.(md|crc)$"
 )
+_README = re.compile(r"(?i)(^|/)readme[^/]*$")
 _UNDERSCORED = re.compile(r"^([^_.][^/]*/)*_[^/]*$")
 _SIGNATURE_BYTES = 16
 
@@ -61,6 +63,13 @@ def catalog_files(folder: Location) -> list[str]:
         if base in ("collection.properties", "zarr.json", *_HATS_PROPERTIES):
             raise ReadError(f"{folder} is not a catalog itself. Did you mean {folder / parent}?")
     kinds = {name: format_by_suffix(name) or _format_by_start(folder, name) for name in names}
+    readmes = set(filter(_README.search, names))
+    names = [name for name in names if kinds[name] or name not in readmes]
+    # Text that is named like a ReadMe is a part only if its suffix marks the other parts too.
+    usual = {PurePosixPath(name).suffix for name in {*names} - readmes or names} - {".txt"}
+    kinds |= {
+        n: None for n in readmes if kinds[n] == "text" and PurePosixPath(n).suffix not in usual
+    }
     examples = {kind: name for name, kind in reversed(kinds.items()) if kind}
     if not examples:
         raise ReadError(f"{folder} is not a zarr store, and holds no catalog files.")

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from daskdr.catalog.formats.encoding import null_value
 from daskdr.catalog.locations import Location
 from daskdr.catalog.source import Column
 from daskdr.catalog.writing.fixed_width import save_parts, stored_values
-from daskdr.catalog.writing.job import Job, load_part, null_value, part
+from daskdr.catalog.writing.job import Job, load_part, part
 from daskdr.catalog.writing.ownership import BLANK_CHECKSUM
 from daskdr.catalog.writing.staging import created
 from daskdr.errors import OutputError
@@ -64,7 +65,7 @@ def _headers(columns: list[Column], masked: set[str], n_rows: int) -> bytes:
             "TDIM": column.width and (f"({size},{width})" if column.is_text else f"({width})"),
             "TZERO": _TOP_BIT if _key(column) == "u8" else None,
             # astropy compares this with the values after TZERO is added.
-            "TNULL": null_value(column) if column.name in masked else None,
+            "TNULL": null_value(column.dtype) if column.name in masked else None,
             "TUNIT": _printable(column.unit),
             "TCOMM": _printable(column.description),
         }

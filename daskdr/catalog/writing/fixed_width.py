@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow.compute as pc
 
 from daskdr.catalog.formats.arrow import to_numpy
+from daskdr.catalog.formats.encoding import null_value
 from daskdr.catalog.locations import Location
 from daskdr.catalog.source import Column, Table
 from daskdr.catalog.writing.job import (
     Job,
     NullUsage,
     null_usage,
-    null_value,
     part,
     save_part,
     to_arrow,
@@ -39,7 +39,7 @@ def stored_values(rows: Any, column: Column, stage: Location) -> Any:
         return text.astype(column.dtype).reshape((-1, column.width) if column.width else -1)
     native = replace(column, dtype=column.dtype.newbyteorder("="))
     values = to_numpy(rows[column.name], native, stage)
-    return np.ma.filled(values, null_value(column)) if column.dtype.kind in "iu" else values
+    return np.ma.filled(values, null_value(column.dtype)) if column.dtype.kind in "iu" else values
 
 
 def _save(

@@ -1,6 +1,7 @@
 """Which files a job reads, so that its output neither replaces one nor becomes one."""
 
 import io
+import mmap
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from daskdr.engine.graphs import Payload
 from daskdr.errors import OutputError, ReadError
 
 _LONGEST_PATH = 4096
+_FITS_BLOCK_BYTES = 2880
 _PLAIN_TYPES = (dict, list, tuple, set, int, float, bool, type(None))
 
 
@@ -74,6 +76,8 @@ def _locations(given: object, output: Location) -> Iterator[Location]:
         root = "/" if output.path.startswith("/") else ""
         yield from (Location(output.url, root + path, path) for path in paths)
         return
+    if any(_may_map(each, output.path) for each in found if isinstance(each, mmap.mmap)):
+        yield output
     present = [Location.of(t) for t in texts if os.path.exists(t.removeprefix("file://"))]
     files = [each.path for each in present if not os.path.isdir(each.path)]
     for each in present:
@@ -82,15 +86,23 @@ def _locations(given: object, output: Location) -> Iterator[Location]:
             yield each
 
 
-def _mentions(data: object) -> set[str | Location]:
-    """The texts and locations within an object, such as the file names in a Dask graph.
+def _may_map(mapped: mmap.mmap, path: str) -> bool:
+    """Whether a map, which has no name, is of this file. Our FITS files begin with a checksum."""
+    if not os.path.isfile(path) or os.path.getsize(path) != len(mapped):
+        return False
+    with open(path, "rb") as file:
+        return file.read(_FITS_BLOCK_BYTES) == mapped[:_FITS_BLOCK_BYTES]
+
+
+def _mentions(data: object) -> set[str | Location | mmap.mmap]:
+    """The texts, locations and maps within an object, such as the file names in a Dask graph.
 
     Dask and xarray do not list the files that they read. But a worker must be told of each, so
     they are among the things that pickling visits.
     """
     import cloudpickle
 
-    found: set[str | Location] = set()
+    found: set[str | Location | mmap.mmap] = set()
     waiting, seen = [data], {id(data): data}
 
     class Visitor(cloudpickle.Pickler):
@@ -115,6 +127,12 @@ def _mentions(data: object) -> set[str | Location]:
             waiting.append(current.value())
         elif is_instance(current, "h5py", "Dataset"):
             found.add(current.file.filename)
+        elif isinstance(current, mmap.mmap):
+            found.add(current)
+        elif isinstance(current, np.ndarray):
+            waiting += [current.base, getattr(current, "filename", None)]
+        elif isinstance(current, memoryview):
+            waiting.append(current.obj)
         elif not _holds_rows(current):
             # Each object is visited alone, so one that cannot be pickled hides no other.
             with suppress(Exception):
@@ -124,7 +142,7 @@ def _mentions(data: object) -> set[str | Location]:
 
 def _holds_rows(value: object) -> bool:
     return (
-        isinstance(value, np.ndarray | np.generic | bytes)
+        isinstance(value, np.generic | bytes)
         or is_instance(value, "pandas", "DataFrame", "Series", "Index")
         or is_instance(value, "pyarrow", "Table", "Array", "ChunkedArray")
     )

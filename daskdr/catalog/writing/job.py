@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from daskdr.catalog.formats.encoding import null_value
 from daskdr.catalog.locations import Location
 from daskdr.catalog.source import Column, Layout, Table
 from daskdr.catalog.writing.staging import created
@@ -148,12 +149,6 @@ class NullUsage(NamedTuple):
     full: set[str]
 
 
-def null_value(column: Column) -> int:
-    """The value that stands for a masked one: the type's least, or if unsigned its greatest."""
-    limits = np.iinfo(column.dtype)
-    return int(limits.min or limits.max)
-
-
 def null_usage(table: Table, columns: list[Column]) -> NullUsage:
     """What a block needs of the values that stand for masked ones."""
     whole = [column for column in columns if column.dtype.kind in "biu"]
@@ -162,7 +157,7 @@ def null_usage(table: Table, columns: list[Column]) -> NullUsage:
         column.name
         for column in whole
         if column.dtype.kind == "b"
-        or np.ma.filled(table[column.name] == null_value(column), False).any()
+        or np.ma.filled(table[column.name] == null_value(column.dtype), False).any()
     }
     return NullUsage(masked, full)
 
@@ -179,7 +174,7 @@ def with_room_for_nulls(
 def _widened(column: Column) -> Column:
     if column.dtype.itemsize == 8:
         raise OutputError(
-            f"Column {column.name!r} holds both masked values and {null_value(column)}, "
+            f"Column {column.name!r} holds both masked values and {null_value(column.dtype)}, "
             "which would stand for them in this format. Write Parquet instead."
         )
     return replace(column, dtype=np.dtype(f"i{2 * column.dtype.itemsize}"))

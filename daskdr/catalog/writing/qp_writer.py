@@ -7,11 +7,12 @@ from itertools import accumulate, pairwise
 import h5py
 import numpy as np
 
+from daskdr.catalog.formats.encoding import null_value
 from daskdr.catalog.locations import Location
 from daskdr.catalog.scratch import Scratch
 from daskdr.catalog.source import Column
 from daskdr.catalog.writing.fixed_width import save_parts, stored_values
-from daskdr.catalog.writing.job import Job, load_part, null_value, part
+from daskdr.catalog.writing.job import Job, load_part, part
 from daskdr.catalog.writing.staging import created
 from daskdr.errors import OutputError
 
@@ -58,7 +59,7 @@ def _fill(
             notes = {"units": column.unit, "description": column.description}
             dataset.attrs.update({name: note for name, note in notes.items() if note})
             if column.name in masked:
-                dataset.attrs["_FillValue"] = column.dtype.type(null_value(column))
+                dataset.attrs["_FillValue"] = column.dtype.type(null_value(column.dtype))
             datasets.append(dataset)
         for number, (start, stop) in enumerate(pairwise(accumulate(lengths, initial=0))):
             rows = load_part(part(stage, number))

@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskdr.catalog.formats.arrow import to_numpy
-from daskdr.catalog.formats.encoding import as_text
+from daskdr.catalog.formats.encoding import as_text, null_value
 from daskdr.catalog.formats.parts import overlaps
 from daskdr.catalog.locations import Location
 from daskdr.catalog.source import Column, Layout, Table
@@ -27,7 +27,6 @@ from daskdr.catalog.writing.job import (
     NullUsage,
     load_part,
     null_usage,
-    null_value,
     part,
     save_part,
     to_arrow,
@@ -155,7 +154,7 @@ def _stored(values: Array, column: Column) -> Array:
 
 def _fill_value(column: Column) -> Any:
     kind = column.dtype.kind
-    return null_value(column) if kind in "iu" else {"f": np.nan, "b": False}.get(kind, "")
+    return null_value(column.dtype) if kind in "iu" else {"f": np.nan, "b": False}.get(kind, "")
 
 
 def _documents(store: _Store, masked: set[str]) -> dict[str, Any]:
@@ -181,7 +180,7 @@ def _documents(store: _Store, masked: set[str]) -> dict[str, Any]:
         attributes: dict[str, Any] = {name: note for name, note in notes.items() if note}
         if column.name in masked:
             # Only then, since it makes xarray read the column as floats.
-            attributes["_FillValue"] = null_value(column)
+            attributes["_FillValue"] = null_value(column.dtype)
         group.create_array(
             key,
             shape=(*shape, *widths),

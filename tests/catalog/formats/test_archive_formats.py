@@ -159,7 +159,15 @@ def test_an_empty_cell_of_integers_is_missing_in_any_votable(tmp_path, version):
     assert_same(read_all(saved(tmp_path / "t.vot", content)), {"n": [NAN, 0]})
 
 
-@pytest.mark.parametrize("remarks", ["#\n# Selected on flags, by hand\n", "# 7 6.5 5.5\n"])
+@pytest.mark.parametrize(
+    "remarks",
+    [
+        "#\n# Selected on flags, by hand\n",
+        "# 7 6.5 5.5\n",
+        "# Made by hand\n",
+        "# Deep field stars\n",
+    ],
+)
 def test_sextractor_with_remarks_below_its_header(tmp_path, remarks):
     head = "#   1 NUMBER\n#   2 X_IMAGE\n#   3 MAG_AUTO\n"
     path = saved(tmp_path / "t.cat", f"{head}{remarks} 1 2.5 20.5\n")
@@ -185,3 +193,10 @@ def test_a_web_page_is_no_table(tmp_path):
     path = saved(tmp_path / "t.csv", "<!DOCTYPE html>\n<html>\n<p>Log in</p>\n</html>\n")
     with pytest.raises(ReadError, match="web page"):
         open_source(path)
+
+
+def test_a_blank_row_of_vizier_is_a_row(tmp_path):
+    head = "#Table\tJ_X_1_main:\n\nV\tN\tName\nmag\t \t \n---\t---\t---\n"
+    blank = "   \t  \t  \n"
+    path = saved(tmp_path / "asu.tsv", f"{head}{blank}1.5\t2\ta\n{blank}2.5\t3\tb\n\n")
+    np.testing.assert_array_equal(open_catalog(path)["V"], [NAN, 1.5, NAN, 2.5])

@@ -15,7 +15,7 @@ from astropy.table import MaskedColumn, Table
 from daskdr.catalog.catalog import open_catalog
 from daskdr.catalog.formats import astropy_formats, open_source, records
 from daskdr.catalog.formats import fits as fits_format
-from daskdr.errors import ReadError
+from daskdr.errors import DaskdrWarning, ReadError
 from tests.catalog.formats.tables import assert_same, cells, read_all
 
 ASTROPY_OPTIONS = {
@@ -343,3 +343,29 @@ def test_hats_is_in_sky_order_and_whole(shared, tmp_path):
     shutil.copytree(catalog, tmp_path / "copy", ignore=ignore)
     with pytest.raises(ReadError, match="should have 77,429 rows"):
         open_source(tmp_path / "copy")
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "fits", "csv"])
+def test_a_part_named_like_a_readme_is_read(tmp_path, suffix):
+    for value, name in enumerate(["a", "README", "readme_b"]):
+        Table({"x": [value + 0.5]}).write(tmp_path / f"{name}.{suffix}")
+    for name in ("ReadMe", "README.html", "readme.txt"):
+        (tmp_path / name).write_text("Some notes")
+    assert sorted(read_all(tmp_path)["x"]) == [0.5, 1.5, 2.5]
+    (tmp_path / "readme_too.txt").write_text("More notes")
+    with pytest.warns(DaskdrWarning, match=r"Not read from .*readme_too\.txt"):
+        assert len(open_catalog(tmp_path)) == 3
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u8"])
+def test_long_identifiers_with_gaps_stay_exact(dtype):
+    exact = [2**60 + 1, None, 2**60 + 3]
+    ids = np.ma.array([2**60 + 1, 0, 2**60 + 3], dtype, mask=[0, 1, 0])
+    catalog = open_catalog({"id": ids, "short": ids % 8})
+    assert catalog.to_dask()["id"].compute().tolist() == exact
+    dataset = catalog.to_xarray()
+    assert dataset.id.values.tolist() == [2**60 + 1, dataset.id.attrs["_FillValue"], 2**60 + 3]
+    np.testing.assert_array_equal(dataset.short, [1, np.nan, 3])
+    assert open_catalog(dataset).to_dask()["id"].compute().tolist() == exact
+    with pytest.warns(DaskdrWarning, match="rounds the long integers of .?id"):
+        np.testing.assert_array_equal(catalog["id"], [2.0**60, np.nan, 2.0**60])

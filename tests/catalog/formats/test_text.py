@@ -291,3 +291,14 @@ def test_quotes_mark_text_where_numbers_have_none(tmp_path, content, expected):
     (tmp_path / "t.txt").write_text(content)
     table = read_all(tmp_path / "t.txt")
     assert (table["a"].tolist(), table["b"].tolist()) == (expected, [2.5, 3.5])
+
+
+@pytest.mark.parametrize("north", ["05", "+05", "5"])
+@pytest.mark.parametrize("n_before", [1, 3000])
+def test_degrees_of_minus_zero_keep_their_sign(tmp_path, north, n_before):
+    path = tmp_path / "t.csv"
+    path.write_text("d,m,flag\n" + f"{north},30,0\n" * n_before + "-00,30,0\n00,30,1\n-1,30,0\n")
+    with dask.config.set({"daskdr.block-size": 8000}):
+        catalog = daskdr.open_catalog(path, derive={"dec": "copysign(abs(d) + m/60, d)"})
+        assert np.asarray(catalog["dec"])[-4:].tolist() == [5.5, -0.5, 0.5, -1.5]
+        assert np.asarray(catalog["flag"]).dtype == np.int64

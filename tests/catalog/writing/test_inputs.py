@@ -11,6 +11,8 @@ import pandas as pd
 import pytest
 import xarray as xr
 import zarr
+from astropy.io import fits
+from astropy.table import Table
 
 from daskdr import OutputError, analyze, convert, open_catalog
 from daskdr.catalog.locations import Location
@@ -103,3 +105,23 @@ def test_a_fingerprint_follows_links(folder, file):
     with open(file, "ab") as stream:
         stream.write(b"5,1\n")
     assert Location.of(folder).fingerprint() != before
+
+
+@pytest.mark.parametrize(
+    "mapped",
+    [
+        lambda hdus: hdus[1].data,
+        lambda hdus: {"a": hdus[1].data["a"][1:]},
+        lambda hdus: open_catalog(hdus[1].data, where="a > 0"),
+        lambda hdus: Table.read(hdus, memmap=True),
+        lambda hdus: np.memmap(hdus.filename(), ">f8", "r", 2 * 2880, (5, 2)),
+    ],
+)
+def test_a_memory_mapped_input_is_never_the_output(mapped):
+    convert(TABLE, "t.fits")
+    convert({name: values + 1 for name, values in TABLE.items()}, "other.fits")
+    with fits.open("t.fits") as hdus:
+        with pytest.raises(OutputError, match="is an input"):
+            convert(mapped(hdus), "t.fits", overwrite=True)
+        convert(mapped(hdus), "other.fits", overwrite=True)
+    assert_same(read_all("t.fits"), TABLE)

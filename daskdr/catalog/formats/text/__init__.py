@@ -33,8 +33,7 @@ _Reopen = Callable[[set[str]], RangeSource]
 _MOST_NON_NUMBER_SHARE = 0.1
 _LINE_END = re.compile(rb"\r\n|\n|\r(?=.)", re.DOTALL)
 _USUAL_LINE_BYTES = 2**14
-_MOST_SAMPLES = 64
-_SAMPLE_BYTES = 2**16
+_MOST_SAMPLES, _SAMPLE_BYTES = 64, 2**16
 
 
 @dataclass(frozen=True)

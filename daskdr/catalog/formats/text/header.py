@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import compress, islice
 from typing import NamedTuple, NoReturn
 
-from daskdr.catalog.formats.detection import BLANKS, FileOptions, check_names, first_lines
+from daskdr.catalog.formats.detection import BLANKS, PROSE, FileOptions, check_names, first_lines
 from daskdr.catalog.formats.text.lines import COMMENT, Header, split_rows
 from daskdr.catalog.formats.text.values import guess_type, is_name, is_number, is_word
 from daskdr.catalog.locations import Location
@@ -20,7 +20,6 @@ _SAMPLE_ROWS = 200
 _DELIMITERS = ("\t", ";", "|", ",", BLANKS)
 _RULE = re.compile(r"[-=+|;,\s]*[-=]{3}[-=+|;,\s]*|(\d*[NS]\t)+\d*[NS]\s*")  # Or RDB's types.
 _NAMES_MARK = re.compile(r"(?i)^\s*#+( *(columns|fields|names):)?")
-_PROSE = re.compile(r"by|of|the|in|on|at|to|for|from|with|and|are|is|=|\w+:")
 _ROW_LABEL = "row_id"
 
 
@@ -66,9 +65,9 @@ def find_header(location: Location, options: FileOptions) -> Header:
         for column, n in zip(columns, lengths, strict=True)
         if column.dtype.kind == "i" and len(n) < 2 < min(n, default=20)
     }
-    found = Header(columns, head.delimiter, head.offsets[start], start + 1, padded, quoted)
     decimal = _decimal_mark(body, head.delimiter, location)
-    return replace(found, decimal=decimal, has_comments=options.has_comments)
+    found = Header(columns, head.delimiter, head.offsets[start], start + 1, padded, quoted, decimal)
+    return replace(found, has_comments=options.has_comments, is_vizier=head.is_vizier)
 
 
 class _Head:
@@ -86,6 +85,7 @@ class _Head:
             for number, text in enumerate(self.lines)
             if options.has_comments and number >= line and COMMENT.match(text)
         }
+        self.is_vizier = any(re.match(r"(Table|Column)\t", text) for text in self.comments.values())
         texts = ["" if number in self.comments else text for number, text in enumerate(self.lines)]
         marks = [options.delimiter] if options.delimiter else _DELIMITERS
         found = {mark: list(islice(_rows(texts, mark), _SAMPLE_ROWS)) for mark in marks}
@@ -201,13 +201,12 @@ class _Head:
             and not (
                 first.numbers and list(map(is_name, row.cells)) == list(map(is_name, first.cells))
             )
-            and not (delimiter == BLANKS and any(map(_PROSE.fullmatch, row.cells)))
+            and not (delimiter == BLANKS and any(map(PROSE.fullmatch, row.cells)))
         ]
 
     def _units(self, cells: list[str]) -> list[str]:
         """The units without their brackets, which in VizieR's files mean a logarithm."""
-        is_vizier = any(re.match(r"(Table|Column)\t", text) for text in self.comments.values())
-        bare = (re.sub(r"^\[(.*)\]$", r"dex(\1)" if is_vizier else r"\1", cell) for cell in cells)
+        bare = (re.sub(r"^\[(.*)\]$", r"dex(\1)" if self.is_vizier else r"\1", c) for c in cells)
         return [re.sub(r"^\((.*)\)$|\(-\)", r"\1", cell).strip("-") for cell in bare]
 
     def _refuse(self, rows: list[_Row]) -> NoReturn:

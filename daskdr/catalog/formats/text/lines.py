@@ -23,6 +23,7 @@ from daskdr.core.jit import kernel
 COMMENT = re.compile(r" *#(?!N/A)[^\r\n]*")
 
 _BLOCK_BYTES = 2**20
+_MINUS_0 = r"-0+([^\w.]|$)"
 _SPACE, _TAB, _QUOTE, _LINE_FEED, _RETURN = b' \t"\n\r'
 
 
@@ -44,6 +45,7 @@ class Header:
     decimal: str | None = "."
     has_comments: bool = True
     is_typed: bool = False
+    is_vizier: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -51,9 +53,9 @@ class Header:
         return [column.name for column in self.columns]
 
     def keeps_empty_rows(self, text: bytes) -> bool:
-        """Empty cells are a masked row in ECSV, in a lone column, or if the first is quoted."""
+        """Empty cells are a masked row in ECSV, VizieR or a lone column, or if quoted."""
         is_marked = b'"",' in text and re.search(rb'(?m)^"",+\r?$', text) is not None
-        return self.is_typed or len(self.columns) == 1 or is_marked
+        return self.is_typed or self.is_vizier or len(self.columns) == 1 or is_marked
 
     def with_text(self, names: Collection[str]) -> Self:
         """With these columns read as text."""
@@ -210,15 +212,15 @@ def _read_tidy(text: bytes, header: Header, types: dict[str, Any]) -> Any:
         table = _read(text, header, types)
     except pa.ArrowInvalid:
         return None
-    whole = [name for name in header.padded.keys() & types if types[name] != pa.string()]
-    if short := [n for n in whole if (pc.min(table[n]).as_py() or 0) < header.padded[n]]:
+    lows = {n: pc.min(table[n]).as_py() or 0 for n in types if pa.types.is_integer(types[n])}
+    signed = min(lows.values(), default=1) <= 0 and pc.match_substring_regex(text, _MINUS_0).as_py()
+    if short := [n for n, low in lows.items() if low < header.padded.get(n, 1 if signed else low)]:
         table = _read(text, header, types | dict.fromkeys(short, pa.string()))
     numbers = (cells for cells in table.columns if cells.type != pa.string())
     if header.keeps_empty_rows(text) or not all(cells.null_count for cells in numbers):
         return table
     blank_row = rb'\n[%s \t"]+[\r\n]' % re.escape(header.delimiter).encode()
-    lines = text if b"\n" in text else text.replace(b"\r", b"\n")
-    return None if re.search(blank_row, b"\n%s\n" % lines) else table
+    return None if re.search(blank_row, b"\n%s\n" % text.replace(b"\r", b"\n")) else table
 
 
 def _read_untidy(text: bytes, header: Header) -> Any:

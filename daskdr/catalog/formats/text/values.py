@@ -86,6 +86,8 @@ def to_numbers(cells: Any, expected: Any, decimal: str | None) -> tuple[Any, Non
     spelt, is_whole = cells, pa.types.is_integer(expected)
     is_label = pc.match_substring_regex(cells, _PADDED) if is_whole else pa.scalar(False)
     has_labels = is_whole and bool(pc.any(is_label).as_py())
+    if is_whole and pc.any(pc.match_substring_regex(cells, r"^[-−]0+$")).as_py():
+        expected = pa.float64()  # Only a float keeps the sign of -00 degrees.
     if decimal == ",":
         # Beside decimal commas, a point may separate thousands: it must not pass as a number.
         spelt = pc.replace_substring(spelt, ".", "?")
