@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
+from scipy.stats import linregress
 
 from daskdr.core.arrays import Array
 from daskdr.core.equation.features import (
@@ -25,18 +26,20 @@ from daskdr.core.equation.forms import Form
 from daskdr.core.equation.growth import SearchSpace
 from daskdr.core.equation.screening import promising_columns
 from daskdr.core.equation.search import CONSTANT_COST, FormSearch
-from daskdr.core.equation.tameness import Bounds
+from daskdr.core.equation.tameness import Bounds, wild_copies
 from daskdr.core.equation.validation import choice_shares, held_out_scores, simplest_tie
 
 SAMPLE_ROWS = 16_000
-_SEARCH_ROWS, _SEARCH_STEPS = 3000, 2400
-_PILOT_ROWS, _PILOT_STEPS = 1000, 300
+_SEARCH_ROWS, _SEARCH_STEPS = 3000, 3000
+_PILOT_ROWS, _PILOT_STEPS, _PILOT_CONSTANTS = 1000, 300, 10
+# Scatter is multiplicative if it grows as at least this power of the target.
+_LEAST_GROWTH = 0.8
 _MOST_COLUMNS = 30
 _N_RIVALS = 40
 # Columns with gaps are searched only while this share of the rows has them all.
 _AMPLE_SHARE, _LEAST_SHARE = 0.8, 0.15
-# In the search, residuals beyond this many deviations pull no harder.
-_OUTLIER = 3.0
+# A row that a plane misses by this many deviations may be a fault.
+_MISFIT = 3.0
 
 
 @dataclass(frozen=True)
@@ -123,9 +126,9 @@ def discover(sample: SampledRows, request: Request) -> Discovery:
         front, chosen = _validated_front(rows, found)
         plane = front[chosen]
         if not request.plane_only:
-            found = _search(rows, features, request, _SEARCH_ROWS, _SEARCH_STEPS)
+            found = _search(rows, features, request, _SEARCH_ROWS, _SEARCH_STEPS, plane)
             front, chosen = _validated_front(rows, found)
-        shares = _resampled_choices(rows, found, front[chosen].form, request.seed)
+        shares = _resampled_choices(found, front[chosen].form, request.seed)
     frequencies = np.zeros(whole.x.shape[1])
     for used, share in shares.items():
         frequencies[list(used)] += share
@@ -214,15 +217,21 @@ def _filled(x: Array) -> Array:
 
 
 def _search(
-    rows: SampledRows, features: Sequence[Feature], request: Request, n_rows: int, n_steps: int
+    rows: SampledRows,
+    features: Sequence[Feature],
+    request: Request,
+    n_rows: int,
+    n_steps: int,
+    plane: Candidate | None = None,
 ) -> FormSearch:
+    """Search the first rows. The best `plane`, if it is known, shows which rows are faulty."""
     log_target = request.log_target
     if log_target is None:
         log_target = _is_multiplicative(rows, features, request)
-    part = rows.take(slice(n_rows))
-    target = replace(part.scaled(log_target), outlier=_OUTLIER)
-    space = SearchSpace(features, part.table, target)
-    bounds = Bounds(features, rows.table, rows.scaled(log_target))
+    first = rows.take(slice(n_rows))
+    part = first if plane is None else _with_wild_copies(first, rows, features, plane)
+    space = SearchSpace(features, part.table, part.scaled(log_target), part.groups)
+    bounds = Bounds(features, rows.table, rows.scaled(log_target), faulty=part is not first)
     always = request.always & {feature.column for feature in features}
     search = FormSearch(space, bounds, request.max_constants, always, log_target)
     search.find_planes()
@@ -231,19 +240,41 @@ def _search(
     return search
 
 
+def _with_wild_copies(
+    first: SampledRows, rows: SampledRows, features: Sequence[Feature], plane: Candidate
+) -> SampledRows:
+    """The rows to search, and copies of some with faults, at the rate that all the rows show."""
+    residuals = rows.scaled(plane.log_target).working(plane.form.scores(rows.x), plane.variance)[1]
+    misfits = residuals**2 > _MISFIT**2 * rows.target.weights
+    copies, sources, share = wild_copies(features, rows.table, misfits)
+    if not share:
+        return first
+    numbers = np.concatenate([np.arange(len(first.x)), sources])
+    weights = np.full(len(copies), share * first.target.weights.sum() / len(copies))
+    target = replace(rows.target.take(numbers), weights=np.append(first.target.weights, weights))
+    return SampledRows(np.asfortranarray(np.vstack([first.x, copies])), target, rows.keys[numbers])
+
+
 def _is_multiplicative(rows: SampledRows, features: Sequence[Feature], request: Request) -> bool:
-    """Whether a short search explains the target better in logarithms (Box & Cox 1964)."""
-    costs = []
-    for log_target in (False, True):
-        asked = replace(
-            request, log_target=log_target, max_constants=min(request.max_constants, 10)
-        )
-        search = _search(rows, features, asked, _PILOT_ROWS, _PILOT_STEPS)
-        costs.append(search.cost(search.front()[-1]))
+    """Whether scatter grows in proportion to the target, and logarithms are likelier (Box-Cox)."""
     target = rows.take(slice(_PILOT_ROWS)).target
-    weights = target.weights * (target.limit is None or target.limit == 0)
-    change_of_variable = 2 * weights @ np.log(target.y * math.log(10))
-    return bool(costs[1] + change_of_variable + CONSTANT_COST < costs[0])
+    measured = np.full(len(target), True) if target.limit is None else target.limit == 0
+
+    def pilot(log_target: bool) -> tuple[Fit, float]:
+        size = min(request.max_constants, _PILOT_CONSTANTS)
+        asked = replace(request, log_target=log_target, max_constants=size)
+        search = _search(rows, features, asked, _PILOT_ROWS, _PILOT_STEPS)
+        return search.front()[-1], search.cost(search.front()[-1])
+
+    fit, cost = pilot(True)
+    scores = fit.scores[measured]
+    sizes = np.log10(np.abs(np.log10(target.y[measured]) - scores) + 0.1 * math.sqrt(fit.variance))
+    if target.y_variance is None and len(scores) > 2 and np.ptp(scores) > 0:
+        trend = linregress(scores, sizes)
+        if 1 + trend.slope + 2 * trend.stderr < _LEAST_GROWTH:
+            return False
+    change_of_variable = 2 * (target.weights * measured) @ np.log(target.y * math.log(10))
+    return bool(cost + change_of_variable + CONSTANT_COST < pilot(False)[1])
 
 
 def _refit(rows: SampledRows, form: Form, log_target: bool, variance: float) -> Fit:
@@ -278,17 +309,17 @@ def _validated_front(rows: SampledRows, search: FormSearch) -> tuple[list[Candid
         if not front or (improves and search.bounds.admit(candidate.form)):
             front.append(candidate)
             deviances.append(of_rows)
-    complexities = np.array([search.complexity(each.form) for each in front])
-    return front, simplest_tie(np.array(deviances), complexities, target.weights, rows.groups)
+    forms = [each.form for each in front]
+    complexities = np.array([*map(search.complexity, forms)])
+    return front, simplest_tie(
+        forms, np.array(deviances), complexities, target.weights, rows.groups
+    )
 
 
-def _resampled_choices(
-    rows: SampledRows, search: FormSearch, chosen: Form, seed: int
-) -> dict[tuple[int, ...], float]:
+def _resampled_choices(search: FormSearch, chosen: Form, seed: int) -> dict[tuple[int, ...], float]:
     """The share of resamples in which each set of columns gives the best form of this size."""
     rivals, target = search.rivals(chosen, _N_RIVALS), search.space.target
     deviances = np.array([target.deviances(fit.scores, fit.variance) for fit in rivals])
     complexities = np.array([search.complexity(fit.form) for fit in rivals])
-    groups = np.unique(rows.keys[: len(target)], return_inverse=True)[1]
-    shares = choice_shares(deviances * target.weights, complexities, groups, seed)
+    shares = choice_shares(deviances * target.weights, complexities, search.space.groups, seed)
     return {tuple(fit.form.columns): share for fit, share in zip(rivals, shares, strict=True)}

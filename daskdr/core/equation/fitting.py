@@ -30,7 +30,6 @@ class Target:
     limit: Array | None = None
     y_variance: Array | None = None
     logistic: bool = False
-    outlier: float = 1e9
 
     def __len__(self) -> int:
         return len(self.y)
@@ -40,7 +39,7 @@ class Target:
         """The likelihood of the rows."""
         if self.logistic:
             return LogisticLoss()
-        return SquaredLoss(self.outlier) if self.limit is None else CensoredLoss(self.limit)
+        return SquaredLoss() if self.limit is None else CensoredLoss(self.limit)
 
     @cached_property
     def total_variance(self) -> float:
@@ -91,8 +90,7 @@ class Target:
             means, variances = self.loss.real_residuals(self.y, scores, noise)
             return means, means**2 + variances, 1 - variances / noise
         residuals = self.y - scores
-        sizes = np.abs(residuals)
-        return residuals, sizes * np.minimum(sizes, self.outlier * np.sqrt(noise)), np.ones(1)
+        return residuals, residuals**2, np.ones(1)
 
     def next_variance(self, scores: Array, variance: float) -> float:
         """A step of Fisher scoring for the intrinsic variance. It is exact for plain rows."""

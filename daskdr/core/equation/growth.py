@@ -81,8 +81,10 @@ class ShapeStarts(Candidates):
 class SearchSpace:
     """The features that a search may use, on its rows."""
 
-    def __init__(self, features: Sequence[Feature], table: FeatureTable, target: Target) -> None:
-        self.features, self.table, self.target = features, table, target
+    def __init__(
+        self, features: Sequence[Feature], table: FeatureTable, target: Target, groups: Array
+    ) -> None:
+        self.features, self.table, self.target, self.groups = features, table, target, groups
         self.numeric = [feature for feature in features if feature.kind != "level"]
         self.centred = Candidates(np.array([table[f] for f in [*features, ONE]]))
         self.raw = Candidates(np.array([table[f] + f.pivot for f in [*features, ONE]]))

@@ -28,6 +28,9 @@ _PATIENCE = 3
 # Scoring all proposals takes about as long as this many steps.
 _SCORING_STEPS = 15
 _N_DEVELOPED = 2
+_FIRST_CONSTANTS, _SHORT_CONSTANTS = 4, 12
+# A gain is divided by this power of the constants added, since a new term goes on to gain more.
+_SIZE_POWER = 0.6
 
 
 class FormSearch:
@@ -49,7 +52,7 @@ class FormSearch:
         self._polished: set[Fit] = set()
         self._grown: set[Hashable] = set()
         self._pruned: set[Hashable] = set()
-        self._steps_left = 0
+        self._steps_left = self._limit = 0
 
     def complexity(self, form: Form) -> float:
         """The deviance that a form must gain to be worth writing down."""
@@ -115,25 +118,37 @@ class FormSearch:
 
     def find_curves(self, n_steps: int) -> None:
         """Grow and prune the best forms of many sizes, until they or the steps run out."""
+        # Short forms get a search of their own: long ones are seldom pruned to the best of them.
+        # It starts small, since a long plane hides curves among its many slopes.
         self._steps_left = n_steps
-        # The first path starts small: a long plane hides curves among its many slopes.
-        small = [fit for fit in self.front() if fit.form.n_constants <= 4]
-        fit: Fit | None = small[-1] if small else self.front()[0]
-        started = []
-        while fit is not None and self._steps_left > 0:
-            started.append(fit.form.n_constants)
-            self._shrink(self._climb(fit))
-            largest = self.front()[-1].form.n_constants
-            waiting = {
-                size: min(abs(size - other) for other in [*started, largest + _SPARE_CONSTANTS])
-                for size, each in sorted(self._best.items())
-                if size <= largest + 2 and each.form.structure not in self._grown
-            }
-            fit = self._best[max(waiting, key=waiting.__getitem__)] if waiting else None
+        if self.max_constants > _SHORT_CONSTANTS:
+            self._steps_left -= n_steps // 2
+            self._explore(_FIRST_CONSTANTS, _SHORT_CONSTANTS)
+            self._steps_left += n_steps // 2
+            self._explore(_SHORT_CONSTANTS + _SPARE_CONSTANTS, self.max_constants)
+        else:
+            self._explore(_FIRST_CONSTANTS, self.max_constants)
         if self.log_target:
             for fit in self.front():
                 for form in with_whole_exponents(fit.form):
                     self._fit(form, fit.variance, _FINAL_STEPS)
+
+    def _explore(self, first_size: int, limit: int) -> None:
+        """Follow paths from the best forms, each time from the size furthest from those tried."""
+        self._limit = limit + _SPARE_CONSTANTS
+        front = self.front()
+        fit: Fit | None = ([f for f in front if f.form.n_constants <= first_size] or front[:1])[-1]
+        started = []
+        while fit is not None and self._steps_left > 0:
+            started.append(fit.form.n_constants)
+            self._shrink(self._climb(fit))
+            largest = min(self.front()[-1].form.n_constants, limit)
+            waiting = {
+                size: min(abs(size - other) for other in [*started, largest + _SPARE_CONSTANTS])
+                for size, each in sorted(self._best.items())
+                if size <= min(largest + 2, limit) and each.form.structure not in self._grown
+            }
+            fit = self._best[max(waiting, key=waiting.__getitem__)] if waiting else None
 
     def _transformed(self, fit: Fit) -> Iterable[Proposal]:
         """The plane with a column in place of its logarithm, or the reverse."""
@@ -148,10 +163,10 @@ class FormSearch:
         """Take the step that gains most for its constants, while any gains."""
         behind = 0
         while fit.form.structure not in self._grown and self._steps_left > 0 and behind < _PATIENCE:
+            if fit.form.n_constants >= self._limit:
+                break
             self._grown.add(fit.form.structure)
             fit = self._polish(fit)
-            if fit.form.n_constants >= self.max_constants + _SPARE_CONSTANTS:
-                break
             grown = self._best_step(fit)
             if not self._improves(grown, fit):
                 break
@@ -164,7 +179,7 @@ class FormSearch:
 
         def rate(trial: Fit) -> float:
             added = trial.form.n_constants - fit.form.n_constants
-            return (self.cost(fit) - self.cost(trial)) / max(added, 0.5)
+            return (self.cost(fit) - self.cost(trial)) / math.pow(max(added, 0.5), _SIZE_POWER)
 
         trials = sorted(self._try(fit, Growth(self.space, fit).proposals()), key=rate, reverse=True)
         developed = [self._developed(trial, rate(trial) / 2) for trial in trials[:_N_DEVELOPED]]
@@ -173,7 +188,7 @@ class FormSearch:
     def _developed(self, fit: Fit, least_gain: float) -> Fit:
         """The fit with more slopes, for as long as each gains enough."""
         least_gain = max(least_gain, 2 * CONSTANT_COST)
-        while fit.form.n_constants < self.max_constants + _SPARE_CONSTANTS:
+        while fit.form.n_constants < self._limit:
             fit = self._polish(fit)
             self._steps_left -= 3
             proposals = [p for p in Growth(self.space, fit).slopes(1) if p.rate > least_gain]

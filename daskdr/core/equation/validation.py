@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from daskdr.core.arrays import Array
 from daskdr.core.equation.features import FeatureTable
 from daskdr.core.equation.fitting import Fit, Target, solve
-from daskdr.core.equation.forms import Evaluation
+from daskdr.core.equation.forms import Evaluation, Form
 
 N_FOLDS = 10
 N_RESAMPLES = 200
 # This share of the squared error is not worth a longer equation, however many rows show it.
 _NEGLIGIBLE = 0.004
-# A simpler form may lose one standard error, up to this share.
-_MOST_TIE = 0.02
+# A simpler form may lose this many standard errors, up to this share. A column is held to the
+# stricter test, since it is a claim about nature and was picked from many.
+_TIE, _COLUMN_TIE = (1, 0.02), (2, 0.06)
 
 
 def held_out_scores(fit: Fit, table: FeatureTable, target: Target, groups: Array) -> Array:
@@ -37,18 +40,23 @@ def held_out_scores(fit: Fit, table: FeatureTable, target: Target, groups: Array
     return scores
 
 
-def simplest_tie(deviances: Array, complexities: Array, weights: Array, groups: Array) -> int:
+def simplest_tie(
+    forms: Sequence[Form], deviances: Array, complexities: Array, weights: Array, groups: Array
+) -> int:
     """The position of the first form whose weighted deviances (forms x rows) tie with the best.
 
     It ties if it loses a negligible share, or no more than chance among the groups would explain.
+    Where noise is uneven, chance explains far more than the deviance suggests.
     """
     best = int(np.argmin(deviances.sum(axis=1) + complexities))
-    least, most = _NEGLIGIBLE * weights.sum(), _MOST_TIE * weights.sum()
     for position, losses in enumerate(deviances[:best] - deviances[best]):
         by_group = np.bincount(groups, losses - weights * (losses.sum() / weights.sum()))
+        has_fewer = set(forms[position].columns) < set(forms[best].columns)
+        n_errors, most = _COLUMN_TIE if has_fewer else _TIE
         # Where groups hold many rows, chance may explain as many times more.
-        per_group = len(groups) / len(by_group)
-        if losses.sum() <= np.clip(np.linalg.norm(by_group), least, most * per_group):
+        most *= len(groups) / len(by_group)
+        chance = n_errors * np.linalg.norm(by_group) / weights.sum()
+        if losses.sum() / weights.sum() <= np.clip(chance, _NEGLIGIBLE, most):
             return position
     return best
 
