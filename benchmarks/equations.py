@@ -134,7 +134,7 @@ def coverage(n_draws=300, n_rows=400):
             covered.append(abs(value - [2, -1, 1]) < 1.96 * errors)
             scatters.append(equation.scatter / 0.5)
         print(
-            f"{case:<18} cover {np.mean(covered, axis=0).round(3)} scatter {np.mean(scatters):.3f}"
+            f"{case:<18} cover {np.mean(covered):.3f} scatter {np.mean(scatters):.3f}"
         )
 
 
@@ -157,7 +157,8 @@ def large():
 
     path = SCRATCH / "equations.zarr"
     if not path.exists():
-        x = da.random.default_rng(0).standard_normal((48, 4_000_000), "f4", chunks=(1, 250_000))
+        x = da.random.default_rng(0).standard_normal((48, 4_000_000), chunks=(1, 250_000))
+        x = x.astype("f4")
         columns = {f"x{j}": x[j] for j in range(47)}
         columns["y"] = da.tanh(x[0] - x[1] / 2) + 0.3 * x[2] * x[3] + 0.2 * x[4] + 0.2 * x[47]
         xr.Dataset({k: ("row", v) for k, v in columns.items()}).to_zarr(path, consolidated=False)

@@ -46,7 +46,7 @@ LAWS = {
     "bump on a slope": Law("nn", lambda a, b: 2 * np.exp(-2 * (a - 0.5) ** 2) + 0.4 * b, 5),
     "exponential disc": Law("up", lambda r, i: 3 * i * np.exp(-r / 1.5), 2),
     "Schechter function": Law("p", lambda x: x**-1.2 * np.exp(-x / 1.5), 3, 0.1),
-    "product and a line": Law("nnn", lambda a, b, c: a * b + 0.7 * c, 2),
+    "product and a line": Law("nnn", lambda a, b, c: a * b + 0.7 * c, 3),
     "gravity": Law("uuu", lambda m, n, r: 6.7 * m * n / r**2, 1),
     "cubic of an index": Law("nn", lambda a, b: (a + 0.5 * b) ** 3 + 2 * (a + 0.5 * b), 3),
     "saturation": Law("pn", lambda x, b: 4 * x / (x + 0.8) + 0.3 * b, 5),

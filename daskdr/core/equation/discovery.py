@@ -27,7 +27,7 @@ from daskdr.core.equation.growth import SearchSpace
 from daskdr.core.equation.screening import promising_columns
 from daskdr.core.equation.search import CONSTANT_COST, FormSearch
 from daskdr.core.equation.tameness import Bounds, wild_copies
-from daskdr.core.equation.validation import choice_shares, held_out_scores, simplest_tie
+from daskdr.core.equation.validation import HeldOut, choice_shares, held_out_scores, simplest_tie
 
 SAMPLE_ROWS = 16_000
 _SEARCH_ROWS, _SEARCH_STEPS = 3000, 3000
@@ -36,6 +36,7 @@ _PILOT_ROWS, _PILOT_STEPS, _PILOT_CONSTANTS = 1000, 300, 10
 _LEAST_GROWTH = 0.8
 _MOST_COLUMNS = 30
 _N_RIVALS = 40
+_MOST_SEARCHES = 2
 # Columns with gaps are searched only while this share of the rows has them all.
 _AMPLE_SHARE, _LEAST_SHARE = 0.8, 0.15
 # A row that a plane misses by this many deviations may be a fault.
@@ -119,17 +120,30 @@ def discover(sample: SampledRows, request: Request) -> Discovery:
         request = replace(request, not_positive=not_positive)
         if whole.target.logistic or not (request.log_target or spans_a_ratio(whole.target.y)):
             request = replace(request, log_target=False)
-        rows, columns = _complete_part(whole, request)
-        features = _features(rows, columns, request)
-        linear = [feature for feature in features if feature.kind in ("plain", "log", "level")]
-        found = _search(rows, linear, replace(request, plane_only=True), _SEARCH_ROWS, 0)
+        columns = _promising_columns(whole, request)
+        wanted = _worth_their_gaps(whole, columns, request)
+        for _ in range(_MOST_SEARCHES):
+            rows, kept = _complete_part(whole, wanted, columns)
+            discovery = _discover_complete(rows, kept, request)
+            # Columns that end unused may have cost rows that would change the choice.
+            used = {*discovery.chosen.form.columns, *discovery.plane.form.columns, *request.always}
+            if len(rows.x) >= _AMPLE_SHARE * whole.complete(sorted(used)).sum():
+                break
+            wanted = sorted(used)
+    return discovery
+
+
+def _discover_complete(rows: SampledRows, columns: Sequence[int], request: Request) -> Discovery:
+    features = _features(rows, columns, request)
+    linear = [feature for feature in features if feature.kind in ("plain", "log", "level")]
+    found = _search(rows, linear, replace(request, plane_only=True), _SEARCH_ROWS, 0)
+    front, chosen = _validated_front(rows, found)
+    plane = front[chosen]
+    if not request.plane_only:
+        found = _search(rows, features, request, _SEARCH_ROWS, _SEARCH_STEPS, plane)
         front, chosen = _validated_front(rows, found)
-        plane = front[chosen]
-        if not request.plane_only:
-            found = _search(rows, features, request, _SEARCH_ROWS, _SEARCH_STEPS, plane)
-            front, chosen = _validated_front(rows, found)
-        shares = _resampled_choices(found, front[chosen].form, request.seed)
-    frequencies = np.zeros(whole.x.shape[1])
+    shares = _resampled_choices(found, front[chosen].form, request.seed)
+    frequencies = np.zeros(rows.x.shape[1])
     for used, share in shares.items():
         frequencies[list(used)] += share
     agreement = shares.get(tuple(front[chosen].form.columns), 0.0)
@@ -172,38 +186,48 @@ def _features(rows: SampledRows, columns: Sequence[int], request: Request) -> li
     return features + colour_features(x, numeric)
 
 
-def _complete_part(whole: SampledRows, request: Request) -> tuple[SampledRows, list[int]]:
-    """A bounded number of columns that promise most, and the rows that have them all."""
-    present = ~np.isnan(whole.x)
+def _promising_columns(whole: SampledRows, request: Request) -> list[int]:
+    """The columns that vary or, in a wide table, those of them that promise most."""
     varies = np.fmax.reduce(whole.x, axis=0) > np.fmin.reduce(whole.x, axis=0)
     columns = [j for j in np.flatnonzero(varies).tolist() if j not in request.excluded]
-    always = sorted(request.always)
-    if len(columns) > _MOST_COLUMNS:
-        first = whole.take(slice(_SEARCH_ROWS))
-        x = _filled(first.x)[:, columns]
-        kept = promising_columns(x, first.target.y, first.target.weights, _MOST_COLUMNS)
-        categories = request.categories.intersection(columns)
-        columns = sorted({*(columns[j] for j in kept), *always, *categories})
-    complete = whole.complete(columns)
-    if complete.mean() >= _AMPLE_SHARE:
-        return whole if complete.all() else whole.take(complete), columns
+    if len(columns) <= _MOST_COLUMNS:
+        return columns
+    first = whole.take(slice(_SEARCH_ROWS))
+    x = _filled(first.x)[:, columns]
+    kept = promising_columns(x, first.target.y, first.target.weights, _MOST_COLUMNS)
+    needed = (request.categories | request.always).intersection(columns)
+    return sorted(needed.union(columns[j] for j in kept))
 
-    # A short search with the gaps filled tells which columns are worth the rows that they cost.
+
+def _worth_their_gaps(whole: SampledRows, columns: list[int], request: Request) -> list[int]:
+    """The columns worth the rows that they cost, by a short search with the gaps filled."""
+    if whole.complete(columns).mean() >= _AMPLE_SHARE:
+        return columns
     filled = SampledRows(_filled(whole.x), whole.target, whole.keys)
-    pilot = _search(
-        filled, _features(filled, columns, request), request, _SEARCH_ROWS, _PILOT_STEPS
-    )
-    wanted = dict.fromkeys(j for fit in pilot.front() for j in fit.form.columns)
-    kept, complete = list(always), whole.complete(always)
-    least = _LEAST_SHARE * complete.sum()
-    for j in wanted:
-        if j not in kept and (complete & present[:, j]).sum() >= least:
-            kept, complete = [*kept, j], complete & present[:, j]
-    least = _AMPLE_SHARE * complete.sum()
-    for j in sorted(columns, key=lambda j: -(complete & present[:, j]).sum()):
-        if j not in kept and (complete & present[:, j]).sum() >= least:
-            kept, complete = [*kept, j], complete & present[:, j]
-    return whole.take(complete), sorted(kept)
+    features = _features(filled, columns, request)
+    pilot = _search(filled, features, request, _SEARCH_ROWS, _PILOT_STEPS)
+    useful = [j for fit in pilot.front() for j in fit.form.columns]
+    return _extended(whole, sorted(request.always), useful, _LEAST_SHARE)
+
+
+def _complete_part(
+    whole: SampledRows, wanted: list[int], columns: list[int]
+) -> tuple[SampledRows, list[int]]:
+    """The `wanted` columns and any others that cost few rows, and the rows that have them all."""
+    by_gaps = sorted(columns, key=lambda j: np.isnan(whole.x[:, j]).sum())
+    kept = _extended(whole, wanted, by_gaps, _AMPLE_SHARE)
+    complete = whole.complete(kept)
+    return whole if complete.all() else whole.take(complete), sorted(kept)
+
+
+def _extended(whole: SampledRows, kept: list[int], others: list[int], share: float) -> list[int]:
+    """The `kept` columns, and each of the others in turn that leaves a `share` of their rows."""
+    complete = whole.complete(kept)
+    least = share * complete.sum()
+    for j in others:
+        if j not in kept and (fewer := complete & whole.complete([j])).sum() >= least:
+            kept, complete = [*kept, j], fewer
+    return kept
 
 
 def _filled(x: Array) -> Array:
@@ -301,19 +325,16 @@ def _validated_front(rows: SampledRows, search: FormSearch) -> tuple[list[Candid
     """The forms that improve on all smaller ones when validated, and the position of the choice."""
     target = rows.scaled(search.log_target)
     front: list[Candidate] = []
-    deviances: list[Array] = []
+    held_out: list[HeldOut] = []
+    least = math.inf
     for fit in search.front():
-        candidate, scores = _validate(rows, fit.form, search.log_target, fit.variance)
-        of_rows = target.weights * target.deviances(scores, candidate.variance)
-        improves = not front or of_rows.sum() < deviances[-1].sum()
-        if not front or (improves and search.bounds.admit(candidate.form)):
-            front.append(candidate)
-            deviances.append(of_rows)
-    forms = [each.form for each in front]
-    complexities = np.array([*map(search.complexity, forms)])
-    return front, simplest_tie(
-        forms, np.array(deviances), complexities, target.weights, rows.groups
-    )
+        each, scores = _validate(rows, fit.form, search.log_target, fit.variance)
+        deviances = target.deviances(scores, each.variance)
+        if not front or (target.weights @ deviances < least and search.bounds.admit(each.form)):
+            least, complexity = target.weights @ deviances, search.complexity(each.form)
+            front.append(each)
+            held_out.append(HeldOut(each.form, each.variance, complexity, scores, deviances))
+    return front, simplest_tie(held_out, target, rows.groups)
 
 
 def _resampled_choices(search: FormSearch, chosen: Form, seed: int) -> dict[tuple[int, ...], float]:

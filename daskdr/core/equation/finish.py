@@ -255,8 +255,13 @@ class Refinement:
         spread = sums.spread * inflation**2
         if self.grouped:
             n_pools = int(sums.spread.any(axis=0).sum())
-            spread = sums.spread @ sums.spread.T * inflation * (n_pools / max(n_pools - 1, 1)) ** 2
+            of_pools = (n_pools / (n_pools - 1)) ** 2 if n_pools > 1 else math.nan
+            spread = sums.spread @ sums.spread.T * inflation * of_pools
         inverse = solve(sums.information, np.eye(len(spread)))
+        if not sums.information[-1, -1]:
+            # Classes that separate leave no residuals, but their constants are not known exactly.
+            expected = form.n_constants * squared_weight / weight
+            spread = spread * max(1.0, expected / (np.vdot(inverse, spread) + 1e-300))
         covariance = inverse @ spread @ inverse.T
         variance, deviation = self.point.variance * inflation, math.sqrt(abs(covariance[-1, -1]))
         # This is the usual error of a root, but stays finite where the scatter is zero.

@@ -38,6 +38,7 @@ SHAPES = {
     "square": Shape(np.square, lambda u, value: 2 * u, 2),
     "cube": Shape(lambda u: u * u * u, lambda u, value: 3 * u * u, 3),
     "hinge": Shape(lambda u: np.maximum(u, 0), lambda u, value: np.sign(value), 1),
+    "reciprocal": Shape(np.reciprocal, lambda u, value: -value * value, -1),
     "exp": Shape(np.exp, lambda u, value: value),
     "sigmoid": Shape(_sigmoid, lambda u, value: value * (1 - value)),
     "softplus": Shape(_softplus, lambda u, value: np.exp(u - value)),
@@ -248,9 +249,10 @@ def tidy(form: Form) -> Form:
         elif factors == [("identity", i := factors[0].number)] and len(form.shapes_of(i)) == 1:
             indices[0] = indices[0].plus(indices[i].scaled(amplitude))
         else:
+            factors.sort(key=lambda each: min(f.column for f in indices[each.number].features))
             terms.append(Term(amplitude, tuple(factors)))
 
-    if not terms and ONE not in indices[0].slopes:
+    if ONE not in indices[0].slopes and (indices[0].features or not terms):
         indices[0] = indices[0].scaled(1.0, 0.0)  # A plane keeps its intercept.
     numbers = [0, *dict.fromkeys(i for term in terms for _, i in term.factors)]
     for i in numbers[1:]:

@@ -31,6 +31,7 @@ _STARTS = [
     for slope in slopes
     for quantile in quantiles
 ]
+_SHARED_SHAPES = [shape for shape in SHAPES if shape != "reciprocal"]
 _START_COSTS = np.array([2 if SHAPES[s].degree or s == "exp" else 3 for s, _, _ in _STARTS])
 
 
@@ -152,7 +153,12 @@ class Growth:
         """The few best of each kind, less those that promise far less than another."""
         scored = [*self.slopes(2), *self.terms(2), *self.products(1), *self.factors(1)]
         least = max(2.0, max((rate for rate, _ in scored), default=0) / 10)
-        return [*(p for p in scored if p.rate > least), *self.rewritten(), *self.power_law()]
+        return [
+            *(p for p in scored if p.rate > least),
+            *self.rewritten(),
+            *self.power_law(),
+            *self.ratios(),
+        ]
 
     def slopes(self, count: int) -> list[Proposal]:
         """Another feature, or an offset, in one of the indices."""
@@ -183,7 +189,7 @@ class Growth:
         shared = [
             Factor(shape, number)
             for number in range(1, len(form.indices))
-            for shape in SHAPES
+            for shape in _SHARED_SHAPES
             if shape not in form.shapes_of(number) and len(form.indices[number].features) > 1
         ]
         if shared:
@@ -263,6 +269,25 @@ class Growth:
             index = Index({f: slope / f.spread for f, slope in zip(used, slopes, strict=False)})
             empty = Form((Index({ONE: 0.0}),))
             yield Proposal(math.inf, empty.with_term(0.0, (), ("exp", index.scaled(1.0, 0.0))))
+
+    def ratios(self) -> Iterator[Proposal]:
+        """A sum of columns as a divisor, in place of their negative powers in a term."""
+        form = self.form
+        for number, term in enumerate(form.terms):
+            for shape, i in term.factors:
+                index = form.indices[i]
+                falling = [f for f in index.features if f.kind == "log" and index.slopes[f] < 0]
+                if shape == "exp" and falling and len(term.factors) < MOST_FACTORS:
+                    slopes = {
+                        self.space.plain[f.column]: -index.slopes[f] / 10**f.pivot for f in falling
+                    }
+                    divisor = Index(slopes).scaled(1.0, 0.0)
+                    rest = form.without_term(number).with_index(
+                        i, reduce(Index.without, falling, index)
+                    )
+                    yield Proposal(
+                        math.inf, rest.with_term(0.0, term.factors, ("reciprocal", divisor))
+                    )
 
     def _best_shapes(
         self, index: Index, tangent: Tangent, multiplier: Array | float, old: str, count: int

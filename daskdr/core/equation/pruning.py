@@ -15,6 +15,7 @@ from daskdr.core.equation.forms import SHAPES, Evaluation, Form, Index
 
 _LN10 = math.log(10)
 _MOST_EXPONENT = 4
+_ALGEBRAIC = {"identity", "square", "cube", "reciprocal"}
 # A constant becomes a whole number only if it lies this near to one, and is known as well.
 _WHOLE_WITHIN = 0.15
 
@@ -94,7 +95,8 @@ def _constraints(form: Form) -> Iterator[Constraint]:
                 if whole:
                     yield row, whole, partial(_fixed, number, feature, whole)
         # A plane keeps its intercept, and so does a break or a bump.
-        if ONE in rows and (shapes <= {"identity", "square", "cube"} if number else form.terms):
+        may_lose = shapes <= _ALGEBRAIC if number else not index.features
+        if ONE in rows and may_lose and form.terms:
             weights = rows[ONE] - sum(row * feature.pivot for feature, row in rows.items())
             value = sum(index.slopes[feature] * feature.pivot for feature in index.fixed)
             yield weights, value, partial(_dropped, number, ONE)

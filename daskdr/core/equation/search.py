@@ -75,6 +75,9 @@ class FormSearch:
         front: list[Fit] = []
         for size, fit in sorted(self._best.items()):
             if not front or (size <= self.max_constants and self.cost(fit) < self.cost(front[-1])):
+                # Saving a constant by a roundabout spelling does not make a form simpler.
+                while front[1:] and self.complexity(front[-1].form) >= self.complexity(fit.form):
+                    front.pop()
                 front.append(fit)
         return front
 
@@ -248,7 +251,7 @@ class FormSearch:
         self._steps_left -= taken + 1
         form = fit.form
         # A scatter needs rows to spare, beyond those that the constants use up.
-        determined = form.n_constants <= len(space.target) / 3 and self.bounds.admit(form)
+        determined = form.n_constants <= max(len(space.target) / 3, 2) and self.bounds.admit(form)
         allowed = not self._best or (determined and self.always <= set(form.columns))
         cost = fit.deviance + self.complexity(form) if allowed and form.n_constants else math.inf
         self._costs[fit] = cost

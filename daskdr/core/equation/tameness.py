@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -101,4 +102,6 @@ class Bounds:
         ends = np.full(2, index.at_pivots)
         for feature in index.features:
             ends += sorted(index.slopes[feature] * end for end in self._ranges[feature])
+        if shape == "reciprocal" and ends[0] <= 0 <= ends[1]:
+            return math.inf
         return float(np.abs(SHAPES[shape].value(ends)).max())

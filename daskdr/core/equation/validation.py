@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,9 +16,20 @@ N_FOLDS = 10
 N_RESAMPLES = 200
 # This share of the squared error is not worth a longer equation, however many rows show it.
 _NEGLIGIBLE = 0.004
-# A simpler form may lose this many standard errors, up to this share. A column is held to the
-# stricter test, since it is a claim about nature and was picked from many.
-_TIE, _COLUMN_TIE = (1, 0.02), (2, 0.06)
+# A simpler form may lose one standard error, up to this share.
+_MOST_TIE = 0.02
+_DEGREES = 4
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """A form, and the scores and deviances that the rows get when their fold is left out."""
+
+    form: Form
+    variance: float
+    complexity: float
+    scores: Array
+    deviances: Array
 
 
 def held_out_scores(fit: Fit, table: FeatureTable, target: Target, groups: Array) -> Array:
@@ -40,25 +52,32 @@ def held_out_scores(fit: Fit, table: FeatureTable, target: Target, groups: Array
     return scores
 
 
-def simplest_tie(
-    forms: Sequence[Form], deviances: Array, complexities: Array, weights: Array, groups: Array
-) -> int:
-    """The position of the first form whose weighted deviances (forms x rows) tie with the best.
+def simplest_tie(front: Sequence[HeldOut], target: Target, groups: Array) -> int:
+    """The position of the first form that ties with the best.
 
-    It ties if it loses a negligible share, or no more than chance among the groups would explain.
-    Where noise is uneven, chance explains far more than the deviance suggests.
+    It ties if it loses a negligible share, or no more than chance among the groups would explain,
+    or if the columns that it lacks serve only to fit a few outlying rows.
     """
-    best = int(np.argmin(deviances.sum(axis=1) + complexities))
-    for position, losses in enumerate(deviances[:best] - deviances[best]):
+    weights = target.weights
+    best = min(front, key=lambda each: weights @ each.deviances + each.complexity)
+    for position, each in enumerate(front[: front.index(best)]):
+        losses = weights * (each.deviances - best.deviances) / weights.sum()
         by_group = np.bincount(groups, losses - weights * (losses.sum() / weights.sum()))
-        has_fewer = set(forms[position].columns) < set(forms[best].columns)
-        n_errors, most = _COLUMN_TIE if has_fewer else _TIE
         # Where groups hold many rows, chance may explain as many times more.
-        most *= len(groups) / len(by_group)
-        chance = n_errors * np.linalg.norm(by_group) / weights.sum()
-        if losses.sum() / weights.sum() <= np.clip(chance, _NEGLIGIBLE, most):
+        most = _MOST_TIE * len(groups) / len(by_group)
+        if losses.sum() <= np.clip(np.linalg.norm(by_group), _NEGLIGIBLE, most):
             return position
-    return best
+        if set(each.form.columns) < set(best.form.columns) and not target.logistic:
+            own, least = (_tempered(one.scores, best, target) for one in (each, best))
+            if own + each.complexity <= least + best.complexity:
+                return position
+    return front.index(best)
+
+
+def _tempered(scores: Array, best: HeldOut, target: Target) -> float:
+    """The deviance under Student's t, in which no few rows can outweigh the others."""
+    squares = target.loss.deviances(target.y, scores, target.noise(best.variance))
+    return float((_DEGREES + 1) * target.weights @ np.log1p(squares / (_DEGREES - 2)))
 
 
 def choice_shares(deviances: Array, complexities: Array, groups: Array, seed: int) -> Array:

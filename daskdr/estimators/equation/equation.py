@@ -103,7 +103,7 @@ class Equation:
         A slope of the plane has its column's name. Those inside the terms start with u1, u2, ...
         """
         names, values, covariance = self._constants
-        errors = np.sqrt(np.maximum(covariance.diagonal(), 0))
+        errors = np.sqrt(np.abs(covariance.diagonal()))
         return pd.DataFrame({"value": values, "error": errors}, index=names)
 
     @property
@@ -262,7 +262,7 @@ class Equation:
         """
         names, _, covariance = self._constants
         with np.errstate(all="ignore"):
-            errors = np.sqrt(covariance.diagonal())
+            errors = np.sqrt(np.abs(covariance.diagonal()))
             alone = 1 / np.sqrt(np.abs(solve(covariance, np.eye(len(names))).diagonal()))
         return dict(zip(names, zip(errors, np.fmin(errors, 5 * alone), strict=True), strict=True))
 

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskdr.core.equation.discovery import SAMPLE_ROWS, Request
 from daskdr.core.sample import Sample
+from daskdr.engine.scheduling import one_blas_thread
 from daskdr.errors import ColumnError, InputError, option
 from daskdr.estimators.equation.equation import Equation
 from daskdr.estimators.equation.fitting import EquationFit
@@ -145,7 +146,8 @@ class EquationModel(Predictor):
             sample = (stratified_sample if has_rare else sample_rows)(rows, SAMPLE_ROWS)
         first = sample.take(np.arange(min(len(sample), SAMPLE_ROWS)))
         fit = EquationFit(rows, sampled_rows(first, rows.classes is not None), errors, position)
-        found = fit.run(request)
+        with one_blas_thread():
+            found = fit.run(request)
         self.equation_, self.plane_, self.front_ = found.chosen, found.plane, found.front
         self._frequencies, self._agreement = found.discovery.frequencies, found.discovery.agreement
         if by is not None:

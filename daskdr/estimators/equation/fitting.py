@@ -97,6 +97,8 @@ class EquationFit:
                 f"An equation needs at least {least} rows with a measured target{kept}, but there "
                 f"{'is 1 sample' if n_rows == 1 else f'are {n_rows}'}."
             )
+        if self.rows.grouped and not self.sample.groups.any():
+            raise InputError(f"All rows are in one group, so {option('groups')} allows no errors.")
         if request.log_target and target.y.min() <= 0:
             raise self._not_positive()
 

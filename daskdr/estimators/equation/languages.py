@@ -270,10 +270,10 @@ def latex_number(text: str) -> str:
 def to_precision(value: float, precision: float) -> str:
     """A number down to the second digit of `precision`, and with at least two digits of its own."""
     if not (0 < precision < math.inf and value and math.isfinite(value)):
-        return f"{value:.6g}"
+        return f"{value:.12g}"
     size = math.floor(math.log10(abs(value)))
     digits = min(max(size - math.floor(math.log10(precision)) + 2, 2), 12)
-    if -4 <= size < 5:
+    if -6 <= size < 5:
         return f"{round(value, digits - 1 - size):.{max(digits - 1 - size, 0)}f}"
     return f"{value:.{digits - 1}e}"
 

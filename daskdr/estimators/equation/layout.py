@@ -47,7 +47,7 @@ class Layout:
             return {node.name: node.value for node in nodes if node.name}
 
         values = written(form.constants)
-        steps = 1e-6 * np.minimum(np.sqrt(np.abs(covariance.diagonal())), np.abs(form.constants))
+        steps = 1e-4 * np.fmin(np.sqrt(np.abs(covariance.diagonal())), 100 * np.abs(form.constants))
         steps += 1e-8 * np.abs(form.constants) + 1e-12 * (form.constants == 0)
         jacobian = np.zeros((len(values), len(steps)))
         for j, step in enumerate(np.diag(steps)):
@@ -227,6 +227,8 @@ class _Writer:
             elif shape == "sigmoid" and not self.layout.exact:
                 power = self._bent_power(i, -1) or call("exp", self._argument(i, -1))
                 divisors.append(call("+", 1, power))
+            elif shape == "reciprocal":
+                divisors.append(self._argument(i))
             elif shape == "softplus" and (bent := self._bent_power(i, 1)):
                 amplitude *= _LN10
                 parts.append(call("log10", call("+", 1, bent)))

@@ -1,5 +1,7 @@
 """What the equation estimators find, and the rows that they use."""
 
+import re
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -25,6 +27,8 @@ def plane(**options):
     [
         ("(a + b)*(c - d)", r"1\*\((a \+ b\)\*\(c - d|c - d\)\*\(a \+ b)\)|-1\*.*\(d - c\).*"),
         ("3*p**2/q", r"3\*p\*\*2/q"),
+        ("3*a/(p + q)", r"3\*a/\((p \+ q|q \+ p)\)"),
+        ("p + 2*q", r"1\*\(p - 3\) \+ 2\*\(q - 3\) \+ 9"),
         ("1 + 2*a - b", r"2\*a - 1\*b \+ 1"),
         ("a - 2*maximum(a - 0.5, 0)", r".*maximum\((a - 0.5|0.5 - a), 0\).*"),
         ("2*exp(-0.5*((a - 1)/0.5)**2)", r"2\*exp\(-0.5\*\(\(a - 1\)/0.5\)\*\*2\)"),
@@ -170,6 +174,42 @@ def test_the_choice_between_twin_columns_is_called_uncertain():
     model = plane().fit(X, y)
     assert model.uncertain_
     np.testing.assert_allclose(model.column_frequencies_, [0.5, 0.5], atol=0.2)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_uneven_noise_brings_in_no_column(seed):
+    X, rng = frame(1000, seed, columns="abcdefgh")
+    X[["e", "f", "g", "h"]] = np.exp(X[["e", "f", "g", "h"]])
+    y = 2 * X["a"] - X["b"] + rng.normal(size=1000) * np.exp(X["a"] / 2)
+    assert dd.EquationRegression().fit(X, y).equation_.columns == ["a", "b"]
+
+
+def test_after_faulty_rows_an_equation_is_tame_in_a_wild_one():
+    X, rng = frame(1000, columns="ab")
+    y = X["a"] + np.exp(X["b"] / 2) + rng.normal(0, 0.1, 1000)
+    wild = pd.DataFrame({"a": [0.0], "b": [12.0]})
+    assert dd.EquationRegression().fit(X, y).predict(wild)[0] > 100
+    X.loc[:3, "a"] = [12, -12, 11, -11]
+    assert abs(dd.EquationRegression(max_constants=8).fit(X, y).predict(wild)[0]) < 20
+
+
+def test_constants_far_from_unity_keep_their_errors_and_digits():
+    X, rng = frame(600, columns="ab")
+    y = 1e30 * (X["a"] ** 2 + np.tanh(2 * X["b"]) + rng.normal(0, 0.05, 600))
+    X = X * [1e42, 1] + [0, 2459000]
+    model = dd.EquationRegression().fit(X, y)
+    constants = model.equation_.constants
+    assert model.equation_.scatter == pytest.approx(5e28, 0.1)
+    assert constants.filter(like="center", axis=0)["error"].item() == pytest.approx(0.003, 0.5)
+    assert re.search(r"2\.45(9000|8999)\d{3}", model.equation_.latex())
+
+
+def test_errors_are_not_claimed_where_the_rows_cannot_give_them():
+    X, _ = frame(300)
+    with pytest.raises(dd.InputError, match="one group"):
+        plane().fit(X, X["a"], groups=np.zeros(300))
+    constants = dd.EquationClassifier(form="plane").fit(X, X["a"] > 0.3).equation_.constants
+    assert (constants["error"] > abs(constants["value"]) / 4).all()
 
 
 def test_a_row_beyond_the_sample_can_forbid_a_logarithm(monkeypatch):
