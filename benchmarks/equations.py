@@ -133,9 +133,7 @@ def coverage(n_draws=300, n_rows=400):
             value, errors = equation.constants.loc[["a", "b", "intercept"]].to_numpy().T
             covered.append(abs(value - [2, -1, 1]) < 1.96 * errors)
             scatters.append(equation.scatter / 0.5)
-        print(
-            f"{case:<18} cover {np.mean(covered):.3f} scatter {np.mean(scatters):.3f}"
-        )
+        print(f"{case:<18} cover {np.mean(covered):.3f} scatter {np.mean(scatters):.3f}")
 
 
 def seeds():

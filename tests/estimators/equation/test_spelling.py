@@ -71,9 +71,13 @@ def random_equation(inputs, seed):
     form = Form((Index(index().slopes | levels | {ONE: rng.normal()}),))
     for _ in range(seed % 3):
         shapes = rng.choice(list(SHAPES), rng.integers(1, 3)).tolist()
-        form = form.with_term(rng.normal() / 4, (), *((shape, index_for(shape)) for shape in shapes))
+        form = form.with_term(
+            rng.normal() / 4, (), *((shape, index_for(shape)) for shape in shapes)
+        )
     if seed % 6 == 5:
-        form = form.with_term(0.1, [Factor(str(rng.choice(["identity", "hinge", "sigmoid", "bump"])), 1)])
+        form = form.with_term(
+            0.1, [Factor(str(rng.choice(["identity", "hinge", "sigmoid", "bump"])), 1)]
+        )
     used = np.array(form.columns)
     form = tidy(form.renumbered(form.columns))
     root = 1e-4 * rng.normal(size=(form.n_constants, 3 * form.n_constants))
