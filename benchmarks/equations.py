@@ -89,7 +89,7 @@ def operon():
 
 
 def laws(seeds=(1, 2)):
-    """A law is found if the columns are its own, with no more constants, and well within the noise."""
+    """A law is found with its own columns, no more constants, and an error far below the noise."""
     for label, collection in ("laws", LAWS), ("untuned laws", UNTUNED_LAWS):
         found, with_noise = [], []
         for seed, (name, law) in ((seed, each) for seed in seeds for each in collection.items()):
@@ -137,7 +137,7 @@ def coverage(n_draws=300, n_rows=400):
 
 
 def seeds():
-    """How many of ten seeds choose the commonest columns, and how many call the choice uncertain."""
+    """How many of ten seeds choose the same columns, and how many call the choice uncertain."""
     for name, (x, y, _, _) in narrow_tasks({k: REAL_TASKS[k] for k in ("ssfr", "galaxy_z")}):
         fits = [dd.EquationRegression(random_state=seed).fit(x, y) for seed in range(10)]
         counts = Counter(tuple(fit.equation_.columns) for fit in fits)

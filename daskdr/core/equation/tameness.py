@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from daskdr.core.arrays import Array
 from daskdr.core.equation.features import Feature, FeatureTable
 from daskdr.core.equation.fitting import Target
 from daskdr.core.equation.forms import SHAPES, Evaluation, Form, Index
@@ -14,7 +15,7 @@ from daskdr.core.equation.forms import SHAPES, Evaluation, Form, Index
 # How many times the target's span a term may reach anywhere within the features' ranges.
 _MOST_SPANS = 100
 # The same in faulty data, for a term that grows faster than a line.
-_MOST_FAULTY_SPANS = 5
+_MOST_FAULTY_SPANS = 2
 _GROWTH = {"sigmoid": 0, "bump": 0, "square": 2, "cube": 3, "exp": 3}
 # How many spans an equation may stray beyond the target's range in a real row.
 _MOST_STRAY = 1.0
@@ -29,7 +30,7 @@ def wild_copies(
 ) -> tuple[Array, Array, float]:
     """Copies of ordinary rows in which one column is wild, if the data have such faults.
 
-    A fault is a row that is far out in some column and is also one of the `misfits`, as after failed
+    A fault is a row that is far out in some column and is one of the `misfits`, as after failed
     photometry. New rows will have faults in other columns, so a search that also fits these copies
     prefers forms that level off. Returns the copies, their rows, and the share of faulty rows.
     """
@@ -46,7 +47,7 @@ def wild_copies(
         return x[:0], np.zeros(0, int), 0.0
     sources = np.resize(np.flatnonzero(farthest <= _WILD), _COPIES_PER_COLUMN * len(scales))
     copies = x[sources]
-    moves = np.resize([1, -1], _COPIES_PER_COLUMN) * min(np.median(farthest[faults]), 2 * _WILD)
+    moves = np.resize([1, -1], _COPIES_PER_COLUMN) * np.linspace(1, 3, _COPIES_PER_COLUMN) * _WILD
     for block, (_, feature) in zip(np.split(copies, len(scales)), scales.values(), strict=True):
         if feature.kind == "log":
             block[:, feature.column] *= 10 ** (moves * feature.spread)
