@@ -29,7 +29,7 @@ def write_survey(store, n_chunks=12):
 def assert_same_summary(found, expected):
     """Compare the text of two `summary.json` files."""
     found, expected = json.loads(found), json.loads(expected)
-    assert found["rows_dropped"] == N_ROWS // 50 + N_ROWS // 100
+    assert found["rows_dropped"] == N_ROWS // 100  # The gaps of x2, which ends unused, cost none.
     assert found["selected"] == ["x0", "x3", "x7"]
     for name in ("rows_used", "rows_dropped", "features", "selected"):
         assert found[name] == expected[name]

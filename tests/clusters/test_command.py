@@ -69,7 +69,7 @@ def test_a_job_stopped_by_sigterm_resumes_on_new_workers(fit, survey, local_summ
     assert_same_summary(fit.summary(), local_summary)
 
 
-@pytest.mark.parametrize("phase", ["Waiting for 2 workers", "Checking the rows"])
+@pytest.mark.parametrize("phase", ["Waiting for 2 workers", "Drawing the sample"])
 def test_ctrl_c_reaches_every_process_and_leaves_no_output(fit, survey, phase):
     fit.start(survey, "--workers", 2).reach(phase)
     wait_until(lambda: len(fit.reach(phase).family) >= 3)
@@ -88,7 +88,7 @@ def test_a_changed_job_starts_afresh(fit, survey, tmp_path, change):
     if change == "catalog":
         zarr.open_group(catalog)["x0"][5] = 1.5
     seed = 1 if change == "options" else 0
-    fit.start(catalog, "--seed", seed).reach("Checking the rows").process.terminate()
+    fit.start(catalog, "--seed", seed).reach("Drawing the sample").process.terminate()
     assert REUSED not in fit.end()[1]
 
 
@@ -100,7 +100,7 @@ def test_a_lost_scheduler_ends_the_job(fit, survey, tmp_path):
         running(["dask", "scheduler", "--port=0", *private], tmp_path / "s.log") as scheduler,
         running(["dask", "worker", "--nthreads=1", *private], tmp_path / "w.log"),
     ):
-        fit.start(survey, "--scheduler-file", file).reach("Checking the rows")
+        fit.start(survey, "--scheduler-file", file).reach("Drawing the sample")
         scheduler.kill()
         status, log = fit.end()
     assert status == 1
