@@ -78,7 +78,7 @@ class RegularizedSIR(SliceMeansReducer):
 
     References
     ----------
-    Bernard-Michel, Gardes & Girard (2009), Statistics and Computing 19, 85.
+    Bernard-Michel, Gardes & Girard (2009), Statistics and Computing.
 
     Zhong et al. (2005), Bioinformatics 21, 4169.
 
@@ -228,7 +228,7 @@ class SIRQZ(SliceMeansReducer):
 
     References
     ----------
-    Coudret, Liquet & Saracco (2014), Journal de la Société Française de Statistique 155, 72.
+    Coudret, Liquet & Saracco (2014), Journal de la Société Française de Statistique.
 
     Examples
     --------

@@ -313,7 +313,7 @@ class SIRSAVE(SliceCovariancesReducer):
 
     References
     ----------
-    Zhu, Ohtaki & Li (2007), Computational Statistics & Data Analysis 51, 2621.
+    Zhu, Ohtaki & Li (2007), Computational Statistics & Data Analysis.
 
     Examples
     --------

@@ -132,7 +132,7 @@ class SeriesIR(BasisReducer):
 
     References
     ----------
-    Wang & Yin (2011), Computational Statistics & Data Analysis 55, 1656.
+    Wang & Yin (2011), Computational Statistics & Data Analysis.
 
     Bura & Cook (2001), Journal of the Royal Statistical Society B 63, 393.
 
@@ -441,7 +441,7 @@ class NearestNeighborIR(Reducer):
 
     References
     ----------
-    Hsing (1999), Annals of Statistics 27, 697.
+    Hsing (1999), Annals of Statistics.
 
     Examples
     --------

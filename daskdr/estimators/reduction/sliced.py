@@ -170,7 +170,7 @@ class SIR(SliceMeansReducer):
     ----------
     Li (1991), Journal of the American Statistical Association 86, 316.
 
-    Carroll & Li (1992), Journal of the American Statistical Association 87, 1040.
+    Carroll & Li (1992), Journal of the American Statistical Association.
 
     Examples
     --------
@@ -230,7 +230,7 @@ class BaggedSIR(SliceMeansReducer):
 
     References
     ----------
-    Kuentz, Liquet & Saracco (2010), Communications in Statistics: Theory and Methods 39, 1985.
+    Kuentz, Liquet & Saracco (2010), Communications in Statistics: Theory and Methods.
 
     Examples
     --------

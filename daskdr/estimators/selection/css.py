@@ -72,9 +72,9 @@ class CSS(Selector):
 
     References
     ----------
-    Coudret, Liquet & Saracco (2014), Journal de la Société Française de Statistique 155, 72.
+    Coudret, Liquet & Saracco (2014), Journal de la Société Française de Statistique.
 
-    Girard & Saracco (2014), EAS Publications Series 66, 167.
+    Girard & Saracco (2014), EAS Publications Series.
 
     Examples
     --------

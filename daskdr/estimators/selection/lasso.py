@@ -43,7 +43,7 @@ class LassoSelector(Selector):
 
     References
     ----------
-    Wang & Yin (2011), Computational Statistics & Data Analysis 55, 1656.
+    Wang & Yin (2011), Computational Statistics & Data Analysis.
 
     Ni, Cook & Tsai (2005), Biometrika 92, 242.
 

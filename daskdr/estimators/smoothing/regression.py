@@ -66,7 +66,7 @@ class KernelRegression(LocalEstimator, Regressor):
     ----------
     Fan & Gijbels (1996), Local Polynomial Modelling and Its Applications.
 
-    Girard & Saracco (2014), EAS Publications Series 66, 167.
+    Girard & Saracco (2014), EAS Publications Series.
 
     Examples
     --------
