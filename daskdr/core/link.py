@@ -170,7 +170,8 @@ class NormalDistribution:
         """(n, m)"""
         from scipy.special import ndtr
 
-        return np.asarray(ndtr((y - self.means[:, None]) / self.deviations[:, None]))
+        with np.errstate(divide="ignore", invalid="ignore"):  # An exact fit has no scatter.
+            return np.asarray(ndtr((y - self.means[:, None]) / self.deviations[:, None]))
 
     def mode(self) -> Array:
         """(n,)"""

@@ -10,7 +10,7 @@ from daskdr.core.sample import Sample
 from daskdr.errors import listed, option, warn
 from daskdr.estimators.index_model import IndexModel, IndexPredictor
 from daskdr.estimators.predictors import Predictor
-from daskdr.estimators.reduction.base import Reducer
+from daskdr.estimators.reduction.base import Reducer, first_moment_strengths
 from daskdr.estimators.reduction.summary_fit import SummaryFit
 from daskdr.passes.rows import Rows
 from daskdr.passes.statistics import Needs
@@ -56,8 +56,9 @@ def note_curved_columns(model: Predictor, sample: Sample, errors: Array | None) 
         return
     if sample.limit is not None:  # Slices of the recorded values are not those of the fit.
         return
-    reducer, fitted, sample = model.reducer_, model.model_, sample.ordered()
-    if not reducer._first_moment or reducer._is_penalized(model.n_samples_, len(fitted.used)):
+    fitted, sample = model.model_, sample.ordered()
+    strengths = first_moment_strengths(model.reducer_, model.n_samples_, len(fitted.used))
+    if strengths is None:
         return
     assert sample.y is not None
     x, slices = sample.x[:, fitted.used].astype(float), sample.y
@@ -65,9 +66,8 @@ def note_curved_columns(model: Predictor, sample: Sample, errors: Array | None) 
         slices = np.quantile(sample.y, np.arange(1, _SLICES) / _SLICES).searchsorted(sample.y)
     weight = np.ones(len(x)) if sample.weight is None else sample.weight
     pull, noise = curvature_bias(x, fitted.indices(x), slices.astype(int), weight)
-    strengths = reducer.eigenvalues_[: len(pull), None] * len(reducer._inputs.targets)
     errors = errors[:, fitted.used]
-    sizes = abs(pull) / np.where(errors > 0, errors, np.inf) / strengths
+    sizes = abs(pull) / np.where(errors > 0, errors, np.inf) / strengths[: len(pull), None]
     sizes[abs(pull) <= -ndtri(_CHANCE / 2 / pull.size) * noise] = 0
     worst = sizes.max(axis=0)
     if names := [fitted.used_names[j] for j in np.argsort(-worst) if worst[j] > 1]:

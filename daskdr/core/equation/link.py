@@ -6,55 +6,46 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, ndtr, ndtri
+from scipy.special import expit
 
 from daskdr.core.arrays import Array
 from daskdr.core.equation.features import FeatureTable
 from daskdr.core.equation.forms import Evaluation, Form
-from daskdr.core.link import TypicalRows
+from daskdr.core.link import Distribution, NormalDistribution, TypicalRows
 
 _CHUNK_ROWS = 16_384
 
 
 @dataclass(frozen=True)
-class NormalDistribution:
-    """A normal distribution in each row: of the target or, `in_dex`, of its logarithm."""
+class LogNormalDistribution:
+    """In each row, the distribution of a target whose logarithm to base 10 is normal."""
 
-    centres: Array
-    deviations: Array
-    in_dex: bool
+    logarithm: NormalDistribution
 
     def quantiles(self, levels: Array) -> Array:
         """(n, levels)"""
-        values = self.centres[:, None] + self.deviations[:, None] * ndtri(levels)
-        return np.asarray(10**values if self.in_dex else values)
+        return np.asarray(10 ** self.logarithm.quantiles(levels))
 
     def deviation(self) -> Array:
         """(n,)"""
-        if not self.in_dex:
-            return self.deviations
-        variances = (self.deviations * math.log(10)) ** 2
-        return np.asarray(10**self.centres * np.sqrt(np.exp(variances) * np.expm1(variances)))
+        variances = (self.logarithm.deviations * math.log(10)) ** 2
+        medians = 10**self.logarithm.means
+        return np.asarray(medians * np.sqrt(np.exp(variances) * np.expm1(variances)))
 
     def cdf(self, y: Array) -> Array:
         """(n, m)"""
-        with np.errstate(all="ignore"):
-            values = np.log10(np.maximum(y, 0)) if self.in_dex else y
-            return np.asarray(ndtr((values - self.centres[:, None]) / self.deviations[:, None]))
+        with np.errstate(divide="ignore"):
+            return self.logarithm.cdf(np.log10(np.maximum(y, 0)))
 
     def mode(self) -> Array:
         """(n,)"""
-        if not self.in_dex:
-            return self.centres
-        return np.asarray(10 ** (self.centres - math.log(10) * self.deviations**2))
+        normal = self.logarithm
+        return np.asarray(10 ** (normal.means - math.log(10) * normal.deviations**2))
 
-    def widened(self, variances: Array) -> NormalDistribution:
+    def widened(self, variances: Array) -> LogNormalDistribution:
         """With these variances of the target added."""
-        if self.in_dex:
-            variances = np.log1p(variances / 100**self.centres) / math.log(10) ** 2
-        return NormalDistribution(
-            self.centres, np.sqrt(self.deviations**2 + variances), self.in_dex
-        )
+        in_dex = np.log1p(variances / 100**self.logarithm.means) / math.log(10) ** 2
+        return LogNormalDistribution(self.logarithm.widened(in_dex))
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +75,7 @@ class EquationLink:
         with np.errstate(over="ignore"):
             return _finite(10**scores) if self.gives == "logarithm" else scores
 
-    def distribution(self, indices: Array) -> NormalDistribution:
+    def distribution(self, indices: Array) -> Distribution:
         """The intrinsic scatter, and the uncertainty of the constants."""
         with np.errstate(all="ignore"):
             evaluation = Evaluation(self.form, FeatureTable(indices))
@@ -92,7 +83,8 @@ class EquationLink:
             jacobian = evaluation.jacobian()
             of_constants = np.maximum((self.covariance @ jacobian * jacobian).sum(axis=0), 0)
             deviations = np.sqrt(self.scatter**2 + of_constants + 0 * scores)
-        return NormalDistribution(scores, deviations, self.gives == "logarithm")
+        normal = NormalDistribution(scores, deviations)
+        return LogNormalDistribution(normal) if self.gives == "logarithm" else normal
 
     def outside(self, indices: Array) -> Array:
         """Whether any input is beyond its range in the training rows."""

@@ -538,3 +538,10 @@ def refuse_beside_summary(*arguments: Any) -> None:
     """Refuse a target, weights or groups that come with a summary."""
     if any(argument is not None for argument in arguments):
         raise InputError("A Summary already holds all that is known of its rows: pass it alone.")
+
+
+def first_moment_strengths(reducer: Reducer, n_rows: int, n_features: int) -> Array | None:
+    """The eigenvalues summed over targets, if they come from unpenalized means given the target."""
+    if not reducer._first_moment or reducer._is_penalized(n_rows, n_features):
+        return None
+    return np.asarray(reducer.eigenvalues_ * len(reducer._inputs.targets))
