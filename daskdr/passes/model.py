@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from daskdr.core.arrays import Array, spread_rows
 from daskdr.core.gaps import gap_kinds
 from daskdr.core.link import Distribution, Link, cell_densities
 from daskdr.core.projection import Directions, Treatment, index_names, indices_of
+from daskdr.core.search.state_noise import StateNoise
 from daskdr.passes.rows import Inputs
 
 
@@ -32,6 +34,8 @@ class FittedModel:
         Turns the terms into indices. None, as in a plain smoother, leaves them as they are.
     link : Link
         The target's mean and distribution given the indices.
+    state_noise : StateNoise or None
+        Widens the distributions of rows with a gap or a level that the link knows little about.
     """
 
     inputs: Inputs
@@ -39,6 +43,7 @@ class FittedModel:
     treatment: Treatment | None
     directions: Directions | None
     link: Link
+    state_noise: StateNoise | None = None
 
     @staticmethod
     def of_link(inputs: Inputs, link: Link) -> FittedModel:
@@ -120,12 +125,15 @@ class FittedModel:
         return self.link.mean(self.indices(x))
 
     def distribution(self, x: Array, indices: Array | None = None) -> Distribution:
-        """The conditional distribution of a numeric target. It allows for any imputed value.
+        """The conditional distribution of a numeric target. It allows for gaps and levels.
 
         Pass the rows' `indices` if they are at hand.
         """
         indices = self.indices(x) if indices is None else indices
         distribution, guessed = self.link.distribution(indices), ~self.predictable(x)
+        if self.state_noise:
+            terms, means = indices_of(self.treatment, None, x), partial(self.link.mean, indices)
+            distribution = distribution.widened(self.state_noise.variances(terms, means))
         if not guessed.any():
             return distribution
         assert self.directions is not None

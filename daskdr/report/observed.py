@@ -159,9 +159,12 @@ class Observed:
         self, score: Callable[[Distribution, Observed], Array], width: int
     ) -> Array:
         """A `score` that takes `width` values of each row's distribution, in batches of rows."""
-        link, batches = self.model.link, row_batches(len(self.y), width)
+        model, batches = self.model, row_batches(len(self.y), width)
         return np.concatenate(
-            [score(link.distribution(self.indices[rows]), self.take(rows)) for rows in batches]
+            [
+                score(model.distribution(self.x[rows], self.indices[rows]), self.take(rows))
+                for rows in batches
+            ]
         )
 
     @cached_property
@@ -178,7 +181,7 @@ class Observed:
         if not self.is_exact:
             return np.asarray((tails <= self.pit[:, None]) & (self.pit[:, None] <= 1 - tails))
         levels, places = np.unique(np.concatenate([tails, 1 - tails]), return_inverse=True)
-        ends = self.model.link.distribution(self.indices).quantiles(levels)[:, places]
+        ends = self.model.distribution(self.x, self.indices).quantiles(levels)[:, places]
         lower, upper = np.split(ends, 2, axis=1)
         return np.asarray((lower <= self.y[:, None]) & (self.y[:, None] <= upper))
 

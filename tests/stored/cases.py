@@ -200,6 +200,7 @@ CASES = {name: lambda name=name: fitted(getattr(dd, name)()) for name in PLAIN} 
     "search_two": lambda: fitted(dd.IndexRegressionCV(), TWO, "product", n=400),
     "search_classes": lambda: fitted(dd.IndexClassifierCV(max_components=1), target="kind"),
     "search_binary": lambda: fitted(dd.IndexClassifierCV(max_components=1), target="red"),
+    "search_levels": lambda: fitted(dd.IndexRegressionCV(max_components=1), ["g", "kind"], "line"),
     "analysed": analysed,
     "summary": lambda: summary(n_slices=10),
     "summary_served": lambda: summary(

@@ -18,6 +18,7 @@ from daskdr.core.search.index_link import IndexLink
 from daskdr.core.search.networks import Spread
 from daskdr.core.search.scaling import ColumnScale, Observations
 from daskdr.core.search.scatter import fit_scatter
+from daskdr.core.search.state_noise import StateNoise, fit_state_noise
 from daskdr.core.search.tasks import Model
 from daskdr.core.search.terms import LEVEL, Terms
 from daskdr.core.search.uncertainty import sampled_moves
@@ -66,6 +67,7 @@ class Assembled:
     directions: Directions
     errors: Array
     link: IndexLink
+    state_noise: StateNoise | None
 
 
 @dataclass(frozen=True)
@@ -209,7 +211,9 @@ class Assembly:
         rows = TypicalRows(values, sample.y, sample.weights)
         footprint = Footprint.of(rows, slopes, bool(sample.target.n_classes))
         link, errors = replace(indices.link, footprint=footprint), indices.errors[own].T / spreads
-        return Assembled(used, terms, Directions(mean, components, covariance), errors, link)
+        directions = Directions(mean, components, covariance)
+        state_noise = fit_state_noise(sample, used, terms, directions, link)
+        return Assembled(used, terms, directions, errors, link, state_noise)
 
 
 def _with_witnesses(x: Array, used: Array) -> Array:

@@ -27,6 +27,7 @@ from daskdr.core.search.footprint import Footprint
 from daskdr.core.search.index_link import IndexLink
 from daskdr.core.search.link import CurveLink, SampledLink
 from daskdr.core.search.scaling import TargetScale
+from daskdr.core.search.state_noise import StateNoise
 from daskdr.core.search.terms import Terms
 from daskdr.core.search.treatments import Transforms
 from daskdr.core.smoothing.cells import Cells
@@ -100,7 +101,9 @@ _MODEL = [
         treatment=value(),
         directions=value(),
         link=value(),
+        state_noise=value(),
     ),
+    Kind("state_noise", StateNoise, base=value(), by_term=array("term"), logarithmic=value()),
     Kind(
         "transforms",
         Transforms,

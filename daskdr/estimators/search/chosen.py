@@ -131,7 +131,8 @@ class ChosenIndexModel(EveryRowPredictor, IndexModel):
             self._most_indices,
         ).model()
         inputs = drawn.inputs
-        self.model_ = FittedModel(inputs, fitted.used, fitted.terms, fitted.directions, fitted.link)
+        parts = fitted.used, fitted.terms, fitted.directions, fitted.link
+        self.model_ = FittedModel(inputs, *parts, fitted.state_noise)
         self.component_errors_ = self._by_feature(fitted.errors)
         self.n_outliers_ = drawn.n_outliers
         self._remember(inputs)
