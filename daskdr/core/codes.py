@@ -118,7 +118,7 @@ class _Column:
         is_small = self.is_varied and code in (0, -1)
         if is_small or (self.is_varied and code in _PLAIN_NINES):
             is_code = bool(is_separated(code, low, high))
-            is_doubtful = spans > 1 / 50 or (count >= 10 and not self._is_whole)
+            is_doubtful = self._is_odd(value, verdict)
         else:
             is_code = self._is_far(value, spans, low)
             is_doubtful = value in _CODE_OF and spans >= _FAR and count > 1
@@ -132,6 +132,14 @@ class _Column:
             found = verdict.codes if is_code else verdict.doubtful
             found[code] = found.get(code, 0) + count
         return is_code or is_lone_zero
+
+    def _is_odd(self, value: float, verdict: Verdict) -> bool:
+        """Whether it lies a little apart or piles up, as the next of rounded values would not."""
+        gap, count = _gap(value, verdict), self.counts[value]
+        if gap > max((verdict.high - verdict.low) / 50, self._is_whole and value.is_integer()):
+            return True
+        usual = float(np.median(list(self.counts.values())))
+        return not self._is_whole and count >= max(10, 3 * usual)
 
     def _is_far(self, value: float, spans: float, low: float) -> bool:
         is_spelt, is_repeated = value in _CODE_OF, self.counts[value] > 1

@@ -76,6 +76,7 @@ def open_rows(
     require_numbers(
         features.of(v for v in features.variables if v not in labelled) if labelled else features,
         "a predictor",
+        " Leave it out, or fit the default model, which takes categories.",
     )
     features = replace(features, tags_gaps=fit_gaps or features.tags_gaps)
 
@@ -87,6 +88,8 @@ def open_rows(
         "groups": groups,
         **of_target,
     }.items():
+        if role in of_target and np.isscalar(data):
+            raise InputError(f"{role} must have one value per row, not the single value {data!r}.")
         if data is not None:
             fits = layout and set(layout.dims) <= set(getattr(data, "dims", ()))
             catalogs[role] = as_catalog(data, role, layout.dims if layout and fits else None)
@@ -138,12 +141,12 @@ def as_features(X: Any, sample_dims: tuple[str, ...] | None) -> Catalog:
     return catalog.scalars()
 
 
-def require_numbers(catalog: Catalog, use: str) -> None:
+def require_numbers(catalog: Catalog, use: str, remedy: str = "") -> None:
     """Refuse text columns, unless they are read as levels."""
     if any(column.is_text for column in catalog.source.columns.values()):
         for variable in catalog.variables:
             if catalog.dtype_of(variable).kind == "O" and variable.name not in catalog.levels:
-                raise ColumnError(f"{variable.name!r} holds text, so it cannot be {use}.")
+                raise ColumnError(f"{variable.name!r} holds text, so it cannot be {use}.{remedy}")
 
 
 def as_seed(random_state: Any) -> int:

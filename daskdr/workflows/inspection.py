@@ -99,7 +99,7 @@ class Inspection:
                 "",
                 *aligned_lines([headings, *map(_cells, self.columns)], right=(3, 4, 5, 6)),
                 "",
-                "Cost is the number of rows that a fit loses by using the column.",
+                "Cost is the number of rows that a fit of complete rows loses by using the column.",
                 *(f"Not a column: {name} ({why})" for name, why in self.unread.items()),
             ]
         )

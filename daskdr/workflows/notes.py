@@ -89,9 +89,11 @@ def _note_doubts(doubts: dict[str, dict[float, int]]) -> None:
         for value, count in counts.items()
     ]
     if found:
+        name, counts = next(iter(doubts.items()))
+        example = {name: next(int(v) if v == int(v) and abs(v) < 1e15 else v for v in counts)}
         warn(
             f"Kept as data, though they may stand for missing values: {listed(found)}. "
-            f"If they do, pass {option('missing', {'COLUMN': -99})}."
+            f"If they do, pass {option('missing', example)}."
         )
 
 

@@ -215,9 +215,11 @@ def _notes(target: TargetColumns, counts: Counter[Any]) -> Iterator[tuple[int, s
         counts[UNPREDICTED] - (0 if request.impute else counts[GUESSED]),
         "have none of the model's predictors, so they have no prediction.",
     )
+    # An equation takes its levels untreated, as offsets from the commonest.
+    stand_in = "average" if model.treatment is not None else "commonest level"
     yield (
         counts[NEW_LEVEL],
-        f"have a level that training lacks, in {columns(NEW_LEVEL)}. It counts as the average.",
+        f"have a level that training lacks, in {columns(NEW_LEVEL)}. It counts as the {stand_in}.",
     )
     remedy = f" To mark them, pass {option('flag_outside', True)}." * (not request.flag_outside)
     yield counts[OUTSIDE], f"lie outside the training rows, so they are extrapolated.{remedy}"

@@ -72,6 +72,8 @@ def test_only_separated_codes_are_missing(rest, added, codes, block_size):
         (RANDOM.lognormal(size=500), [0] * 30, (0,)),
         (RANDOM.lognormal(size=500), [0], ()),
         (RANDOM.integers(1, 200, 500), [0] * 30, ()),
+        (np.arange(500) % 52 + 1, [9], ()),
+        ((np.arange(3000) % 151 / 10 - 5).round(1), [9.9], ()),
     ],
 )
 def test_values_that_stand_a_little_apart_are_kept_and_pointed_out(rest, added, doubtful):

@@ -142,3 +142,9 @@ def test_too_few_measured_rows_and_a_summary_are_refused():
         SIR().fit(X, y, upper_limit=np.arange(200) > 5)
     with pytest.raises(daskdr.InputError, match="pass it alone"):
         SIR().fit(daskdr.summarize(X, y), upper_limit=below)
+
+
+def test_a_table_with_hardly_any_measured_target_is_refused():
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    with pytest.raises(daskdr.InputError, match="5 rows with a measured target, but has 2"):
+        daskdr.IndexRegressionCV().fit(X, X.sum(axis=1), upper_limit=np.arange(300) > 1)

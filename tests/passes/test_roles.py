@@ -208,3 +208,9 @@ def test_long_whole_numbers_are_separate_levels():
     with pytest.warns(DaskdrWarning, match="Left out 1 of 60"):
         sample = sample_rows(rows, 100)
     np.testing.assert_array_equal(sample.x[:, 0], sample.y % 3)
+
+
+@pytest.mark.parametrize("role", ["upper_limit", "lower_limit", "y_error"])
+def test_a_single_value_for_all_rows_is_refused(role):
+    with pytest.raises(InputError, match=f"{role} must have one value per row, not the single"):
+        open_rows(Y[:, None], Y, **{role: 1})

@@ -86,7 +86,16 @@ def test_scores_skip_the_unpredicted_and_show_the_gaps_apart(model, table):
 def test_every_figure_of_rows_is_drawn(model, table):
     rows = daskdr.plot.sample(model, table, table.y)
     assert len(rows.y) == 493
-    for name in {*daskdr.plot.__all__} - {"sample", "calibration", "index_plane"}:
+    for name in {*daskdr.plot.__all__} - {"sample", "calibration", "index_plane", "equation"}:
         figure = getattr(daskdr.plot, name)
         if "X" in inspect.signature(figure).parameters:
             assert figure(model, table, table.y, ax=Figure().add_subplot()).has_data(), name
+
+
+def test_an_equation_says_that_an_unseen_level_counts_as_the_commonest(tmp_path):
+    table = galaxies(300, 0)
+    fitted = daskdr.EquationRegression(form="plane").fit(table[["g", "kind"]], table.y)
+    new = pd.DataFrame({"g": 0.0, "kind": ["QSO", table.kind.mode()[0]]})
+    _, notes = said(daskdr.predict, fitted, new, tmp_path / "new.csv")
+    assert "It counts as the commonest level." in notes
+    assert pd.read_csv(tmp_path / "new.csv").prediction.nunique() == 1

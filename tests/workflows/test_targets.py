@@ -126,3 +126,20 @@ def test_no_row_is_lost_to_a_column_that_ends_unused(method):
     assert (summary["selected"], summary["rows_dropped"]) == (["a", "b"], 0)
     assert summary["rows_used"] == N
     assert not [note for note in summary["notes"] if "Left out" in note]
+
+
+def test_a_predictor_that_is_really_zero_in_half_the_rows_is_fitted():
+    table, noise = normals()
+    table["dose"] = np.where(table.c > 0, 0, np.random.default_rng(1).uniform(50, 100, N))
+    table = table.drop(columns="c").assign(y=table.a + 0.04 * table.dose + 0.3 * noise)
+    summary = daskdr.analyze(table, "y").summary
+    assert (summary["selected"], summary["rows_dropped"]) == (["a", "dose"], 0)
+    assert summary["test_rmse"] < 0.35
+
+
+def test_many_equal_rows_of_whole_numbers_give_their_probabilities():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.integers(3, size=(30_000, 2)), columns=["a", "b"])
+    chances = 0.3 + 0.15 * X.a
+    model = daskdr.IndexClassifierCV(max_rows=2000).fit(X, random.random(len(X)) < chances)
+    np.testing.assert_allclose(model.predict_proba(X)[:, 1], chances, atol=0.02)

@@ -93,6 +93,11 @@ def draw(rows: Rows, max_rows: int | None) -> Drawn:
             f"Validation needs at least {FEWEST_ROWS} different rows, but there "
             f"{'is 1 sample' if count == 1 else f'are {count} samples'}."
         )
+    if observations.limit is not None and (count := np.sum(observations.limit == 0)) < FEWEST_ROWS:
+        raise InputError(
+            f"A fit needs at least {FEWEST_ROWS} rows with a measured target, but has {count}. "
+            "The mask must be true only where the target is a limit."
+        )
     if np.ptp(observations.y) == 0:
         kind = "is constant" if rows.classes is None else "has only one class"
         raise InputError(f"The target {kind} in the sampled rows, so there is nothing to predict.")
