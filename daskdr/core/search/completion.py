@@ -34,6 +34,8 @@ _MOST_CURVES = 32
 NEW_INDEX, _NEW_CURVE = 0.02, 0.01
 # Growth must lower the deviance by this much for each further effective parameter.
 _DEVIANCE_PER_PARAMETER = 2.0
+# A fit that has converged may lose this much deviance to rounding, which is far below the noise.
+_SLACK = 0.1
 
 
 class Pass(Protocol):
@@ -144,7 +146,7 @@ class Completion:
             if number == n_steps or (is_slight and move == may_move):
                 break
             of_trial = evaluated(trial, may_move)
-            if of_trial[0] + trial.penalty() < deviance + fit.penalty():
+            if of_trial[0] + trial.penalty() < deviance + fit.penalty() + _SLACK:
                 fit, sums, move, n_failed = trial, of_trial, may_move, 0
             else:
                 damping, n_failed = 30 * damping, n_failed + 1
