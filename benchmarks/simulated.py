@@ -29,10 +29,11 @@ WEAK_LAWS = {
     "weak slopes": lambda x: x[:, :6] @ [1, 0.5, 0.1, 0.05, 0.03, 0.01],
     "weak curve": lambda x: 2 * np.tanh(x[:, 0] - x[:, 1]) + 0.05 * np.sin(2 * x[:, 4]),
     "weak product": lambda x: x[:, 0] + np.cos(x[:, 1] + x[:, 2]) + 0.04 * x[:, 3] * x[:, 4],
-    "weak index": lambda x: np.exp(x[:, :4] @ [0.4, 0.3, 0.02, 0.01])
-    + 0.05 * np.tanh(x[:, 5] + x[:, 6] - x[:, 7]),
+    "weak index": lambda x: (
+        np.exp(x[:, :4] @ [0.4, 0.3, 0.02, 0.01]) + 0.05 * np.tanh(x[:, 5] + x[:, 6] - x[:, 7])
+    ),
     "eight curves": lambda x: np.sin(1.5 * x[:, :8] + np.arange(8)) @ 0.6 ** np.arange(8),
-    "three-way": lambda x: x[:, 0] * x[:, 1] * np.tanh(x[:, 2])
-    + np.hypot(x[:, 3], x[:, 4])
-    + 0.03 * x[:, 5],
+    "three-way": lambda x: (
+        x[:, 0] * x[:, 1] * np.tanh(x[:, 2]) + np.hypot(x[:, 3], x[:, 4]) + 0.03 * x[:, 5]
+    ),
 }

@@ -1,12 +1,13 @@
 """Larger prediction tasks on real catalogs. Rows with gaps stay, in training and in the test."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import h5py
 import numpy as np
 import pandas as pd
 
-from benchmarks.tasks import DATA
+from benchmarks.tasks import DATA, REAL_TASKS, UNTUNED_TASKS
 
 
 @dataclass(frozen=True)
@@ -80,12 +81,36 @@ def _protein():
     return _survey(table, [f"x{number}" for number in range(9)], table["y"])
 
 
+def _of_task(load):
+    task = load()
+    return Survey(pd.DataFrame(task.x).add_prefix("x"), task.y, task.row_number % 5 == 0)
+
+
+def resolve_gas():
+    """The predictors, the logarithm of the gas fraction, and where that is an upper limit."""
+    table = pd.read_csv(DATA / "RESOLVE_DR4_accepted.csv")
+    colours = [name for name in table if name.startswith("model")]
+    x = table[["logmstar", *colours, "r50", "r90", "axialratio", "mudelta"]]
+    upper = ~(table["mhidet"] > 0)
+    mass = table["mhidet"].where(~upper, table["mhilim"])
+    keep = (table["confused"] == 0) & (mass > 0) & x.notna().all(axis=1)
+    return x[keep], (np.log10(mass[keep]) - x["logmstar"][keep]).to_numpy(), upper[keep].to_numpy()
+
+
 SURVEYS = {
     "dc2_z": _dc2,
     "zcosmos_z": _zcosmos,
-    "buzzard_z": _buzzard,
     "mpajhu_mass": _mpajhu,
-    "apogee_feh": _apogee,
     "houses": _houses,
     "protein": _protein,
+    "galaxy_z": partial(_of_task, REAL_TASKS["galaxy_z"]),
+}
+
+# No setting was chosen by its error on these.
+UNTUNED_SURVEYS = {
+    "buzzard_z": _buzzard,
+    "apogee_feh": _apogee,
+    "qso_z": partial(_of_task, REAL_TASKS["qso_z"]),
+    "k_magnitude": partial(_of_task, UNTUNED_TASKS["k_magnitude"]),
+    "any_z": partial(_of_task, UNTUNED_TASKS["any_z"]),
 }

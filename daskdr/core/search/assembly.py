@@ -139,7 +139,7 @@ class Assembly:
         )
         mixed = self.columns @ both
         spread = Spread.of(mixed)
-        axes = spread.axes(identity)[0]
+        axes = spread.axes(identity)
         whitened = link.in_terms_of(*spread.regression(axes))
         slopes = self._slopes(whitened, mixed[:_SLOPE_ROWS] @ axes)[0]
         axes = axes @ np.linalg.eigh(np.einsum("nkc,nlc->kl", slopes, slopes))[1][:, ::-1]

@@ -11,11 +11,18 @@ from daskdr.core.search.growth import explained_by_bins
 from daskdr.core.search.problem import IndexFit, Problem
 from daskdr.core.search.refine import with_fresh_knots
 
-# Beyond this many columns, a fit is given `NARROWED` combinations of them or choices among them.
-MOST_DIRECT = 80
+# Beyond this many predictors, or this many columns with their levels and gaps, a fit is given
+# `NARROWED` combinations of them or choices among them.
+MOST_DIRECT, _MOST_DIRECT_COLUMNS = 80, 200
 NARROWED = 48
 _COMPARED_ROWS = 4000
 _RIDGES = np.geomspace(1e-7, 10, 33)
+
+
+def is_wide(problem: Problem) -> bool:
+    """Whether too many columns are in use to fit directly. Excluded columns are zero."""
+    owners = problem.predictors[problem.x.any(axis=0)]
+    return len(owners) > _MOST_DIRECT_COLUMNS or len(np.unique(owners)) > MOST_DIRECT
 
 
 def selection(problem: Problem, columns: Array) -> Array:

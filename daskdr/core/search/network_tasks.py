@@ -84,7 +84,7 @@ def on_indices(
 ) -> tuple[Network, Array]:
     """The directions of at most `most` indices that the members share, and the network of those."""
     spread = Spread.of(examples.x)
-    directions = spread.axes(networks.steepness(network, examples, members[0].rows))[0]
+    directions = spread.axes(networks.steepness(network, examples, members[0].rows))
     network = network.in_terms_of(*spread.regression(directions[:, :most]))
     if most < directions.shape[1]:
         indexed = replace(examples, x=examples.x @ directions[:, :most])

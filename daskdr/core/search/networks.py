@@ -70,15 +70,15 @@ class Spread:
         rows = drawn_in(x[:_MOMENT_ROWS], 10 * np.sqrt(x.shape[1]))
         return Spread(rows.mean(axis=0), np.atleast_2d(np.cov(rows.T, bias=True)))
 
-    def axes(self, metric: Array) -> tuple[Array, Array]:
-        """Uncorrelated directions of unit variance, those of most `metric` first, and how much."""
+    def axes(self, metric: Array) -> Array:
+        """Uncorrelated directions of unit variance, those of most `metric` first."""
         scales = np.sqrt(np.maximum(self.covariance.diagonal(), 1e-20))
         values, vectors = np.linalg.eigh(self.covariance / np.outer(scales, scales))
         kept = values > 1e-9 * values[-1]
         root = vectors[:, kept] * np.sqrt(values[kept]) * scales[:, None]
-        amounts, turns = np.linalg.eigh(root.T @ metric @ root)
+        turns = np.linalg.eigh(root.T @ metric @ root)[1]
         whitening = vectors[:, kept] / np.sqrt(values[kept]) / scales[:, None]
-        return whitening @ turns[:, ::-1], amounts[::-1]
+        return np.asarray(whitening @ turns[:, ::-1])
 
     def regression(self, directions: Array) -> tuple[Array, Array]:
         """The slopes and the shift that best give the columns from ``x @ directions``."""

@@ -13,9 +13,9 @@ from daskdr.core.search.problem import Problem
 _SLICES = 10
 
 
-def start_names(n_columns: int) -> list[str]:
-    """The starting methods that suit this many columns, first moments first."""
-    if n_columns <= columns.MOST_DIRECT:
+def start_names(problem: Problem) -> list[str]:
+    """The starting methods that suit a problem, first moments first."""
+    if not columns.is_wide(problem):
         return ["sir", "save"]
     return ["principal sir", "ridge sir", "screened sir", "screened save"]
 
@@ -25,7 +25,7 @@ def starting_directions(problem: Problem, start: str, given: Array | None) -> tu
     # Constant and excluded columns are zero. One must stay, even if a fold has no other.
     varies = np.asarray(problem.x.any(axis=0))
     varies[np.argmax(varies)] = True
-    if varies.sum() <= columns.MOST_DIRECT:
+    if not columns.is_wide(problem):
         basis = columns.selection(problem, np.flatnonzero(varies))
     elif start.startswith("screened"):
         basis = columns.selection(problem, columns.screened_columns(problem))

@@ -205,7 +205,7 @@ def _on_columns(problem: Problem, model: Model, kept: Array, move: bool) -> Mode
 def rescreened(problem: Problem, model: Model) -> Model:
     """A model on a few of many columns, joined by those that matter only beside them."""
     robust = problem.robust()
-    for _ in range(_SCREENINGS if problem.x.shape[1] > columns.MOST_DIRECT else 0):
+    for _ in range(_SCREENINGS if columns.is_wide(problem) else 0):
         if not model.on_columns or model.basis.shape[1] > columns.NARROWED:
             break
         if not len(missed := columns.missed_columns(robust, model.fit, model.basis)):

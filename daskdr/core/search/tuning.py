@@ -12,6 +12,8 @@ MOST_TIE, TIE_ROWS = 0.008, 0.7
 of error. Without the cap, a noisy comparison would give up real accuracy."""
 CLEAR_SIGMAS = 1.5
 """One of many curved or sparse models often wins by luck, so it must win by this much."""
+ROWS_FOR_SPARSE = 20
+"""With this many rows to a column, a choice of a few among very many is no longer luck."""
 OUTLIER = 2.5
 """Residuals beyond this many times the least RMSE count by size, so that no one row decides."""
 
@@ -57,6 +59,10 @@ FEWEST_NETWORK_ROWS = 60
 """With fewer training rows, validation could not tell a good network from a lucky one."""
 MOST_CURVE_OUTPUTS = 8
 """Curves are fitted to one class at a time, so more classes than this get a network alone."""
+FAR_AHEAD = 0.05
+"""Curves stop growing once a network leads by this share, and by more than their last step."""
+FAR_BEHIND = 0.1
+"""A network stops shrinking once that has cost this share."""
 SHARES = (0.25, 0.5, 0.75)
 """The network's shares of a blend. The error is flat near the best, so three find it."""
 BLEND_SIGMAS, BLEND_GAIN = 1.0, 0.01

@@ -10,6 +10,9 @@ from daskdr.core.search.problem import IndexFit, Problem
 from daskdr.core.search.residuals import N_PARTS, parts_of
 from daskdr.core.search.step import Step, grams, linearise
 
+# Equations of more unknowns are summed in single precision, which halves their time.
+_MOST_PRECISE = 120
+
 
 def equations_by_part(
     of_part: Callable[[Array], tuple[Problem, Array]], fit: IndexFit, keys: Array, move: bool
@@ -19,9 +22,10 @@ def equations_by_part(
     `of_part` gives the problem and the scores of some rows.
     """
     deviance, total, pulls = np.zeros(()), np.zeros(()), {}
+    precise = fit.link.coefficients.shape[1] + fit.directions.size <= _MOST_PRECISE
     for part, rows in parts_of(keys):
         problem, scores = of_part(rows)
-        own = np.array(list(grams(problem, fit, scores, move, precise=True)))
+        own = np.array(list(grams(problem, fit, scores, move, precise)))
         deviance, total = deviance + problem.deviance(scores, fit), total + own
         pulls[part] = own[:, :-1, -1].copy()
     by_part = np.zeros((N_PARTS, len(total), len(total[0]) - 1))

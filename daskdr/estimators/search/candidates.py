@@ -13,7 +13,7 @@ from daskdr.core.search import tasks, tuning
 from daskdr.core.search.columns import MOST_DIRECT, column_counts
 from daskdr.core.search.tasks import WAVE, FoldProblems, Recipe
 from daskdr.engine.verbs import fan_out
-from daskdr.estimators.search.ranking import Candidate, Ranking
+from daskdr.estimators.search.ranking import Candidate, Outcome, Ranking
 
 # Below this many values, a stage takes less time than threads lose in taking turns.
 _QUICK_VALUES = 25_000
@@ -25,7 +25,8 @@ class CandidateSearch:
     def __init__(self, folded: FoldProblems) -> None:
         self.folded, self.ranking = folded, Ranking(folded)
         self.n_rows = len(folded.folds.training[0])
-        self.n_columns: int = next(iter(folded.problems.values())).x.shape[1]
+        self.problem = next(iter(folded.problems.values()))
+        self.n_columns: int = self.problem.x.shape[1]
 
     def begin(self, starts: Sequence[str], allow_unrefined: bool) -> list[Candidate]:
         """One index for each treatment and start. Returns those worth growing."""
@@ -46,8 +47,10 @@ class CandidateSearch:
         ]
         return [*contenders, ranking.best(plain)] if plain else contenders
 
-    def grow(self, contenders: list[Candidate], least: int, most: int) -> None:
-        """Add indices, then oblique curves, while the validated error keeps falling."""
+    def grow(
+        self, contenders: list[Candidate], least: int, most: int, rival: Outcome | None = None
+    ) -> None:
+        """Add indices, then oblique curves, while the error falls and may catch a `rival`."""
         ranking, idle = self.ranking, 0
         most_curves = tuning.SPLINES_PER_INDEX * max(most, 4) // contenders[0].n_knots
         for n_indices in range(2, min(most, self.n_columns) + 1):
@@ -72,6 +75,8 @@ class CandidateSearch:
             record = ranking.best(ranking.candidates)
             (contender,) = self._reshape([contender], contender.n_indices, n_curves)
             idle = 0 if ranking.beats(contender, record, 0.0, tuning.NEGLIGIBLE) else idle + 1
+            if rival and ranking.is_beyond_reach(rival, record, contender):
+                break
 
     def follow_wave(self, most: int) -> None:
         """Grow a model afresh if the best one has missed an oscillation."""

@@ -109,8 +109,14 @@ class ModelSearch:
         self._may_blend_any = most_indices >= rank
 
         has_curves = self.ranking.mean.means.shape[1] <= tuning.MOST_CURVE_OUTPUTS
-        self._grown = self._grow_curves() if has_curves else None
-        self._rival = self._best_rival()
+        self._networks: dict[str, NetworkSearch] = {}
+        self._others: list[Outcome] = []
+        first = None
+        if not has_curves or search.candidates.n_rows >= tuning.FEWEST_NETWORK_ROWS:
+            # Long tails harm a network more than they do curves.
+            first = self._network_for("monotone" if "monotone" in search.scales else "raw")
+        self._grown = self._grow_curves(first) if has_curves else None
+        self._rival = self._best_rival() if first else None
         best = self._rival.outcome if self._rival else self._grown
         assert best is not None
         self.found_signal = self.ranking.finds_something(best)
@@ -148,10 +154,17 @@ class ModelSearch:
             return of_curves
         return [self._blended(*pair, share) for pair in zip(of_curves, of_network, strict=True)]
 
-    def _grow_curves(self) -> Candidate:
+    def _network_for(self, treatment: str) -> NetworkSearch:
+        """The search for one treatment, which has tried its first style."""
+        if treatment not in self._networks:
+            self._networks[treatment] = NetworkSearch(self.search, treatment, self._most_indices)
+            self._networks[treatment].try_styles(list(STYLES)[:1])
+        return self._networks[treatment]
+
+    def _grow_curves(self, network: NetworkSearch | None) -> Candidate:
         candidates, most = self.search.candidates, min(self._most_indices, _MOST_CURVE_INDICES)
-        contenders = candidates.begin(start_names(candidates.n_columns), allow_unrefined=True)
-        candidates.grow(contenders, 1, most)
+        contenders = candidates.begin(start_names(candidates.problem), allow_unrefined=True)
+        candidates.grow(contenders, 1, most, network and network.outcome(network.ensemble()[1], 0))
         candidates.follow_wave(most)
         candidates.sharpen()
         grown = candidates.simplest(1)
@@ -160,22 +173,14 @@ class ModelSearch:
     def _best_rival(self) -> _Rival | None:
         """The best use of a network, if that clearly beats the curves alone."""
         grown, ranking = self._grown, self.ranking
-        self._others: list[Outcome] = []
-        if grown and self.search.candidates.n_rows < tuning.FEWEST_NETWORK_ROWS:
-            return None
-        # Long tails harm a network more than they do curves.
-        treatments = {"monotone": None, grown.recipe.columns if grown else "raw": None}
-        first, *others = STYLES
-        rivals = []
-        for treatment in filter(self.search.scales.__contains__, treatments):
-            search = NetworkSearch(self.search, treatment, self._most_indices)
-            search.try_styles([first])
-            rivals.append(self._best_share(search))
+        if grown:
+            self._network_for(grown.recipe.columns)
+        rivals = list(map(self._best_share, self._networks.values()))
         self._others = [each.outcome for each in rivals]
         rival = rivals[self._others.index(ranking.best(self._others))]
         if grown and not ranking.beats(rival.outcome, grown, 0.0, tuning.NEGLIGIBLE):
             return None
-        rival.search.try_styles(others)
+        rival.search.try_styles(list(STYLES)[1:])
         rival = self._best_share(rival.search)
         self._others.append(rival.outcome)
         if grown and not ranking.beats(

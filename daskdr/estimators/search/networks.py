@@ -18,10 +18,8 @@ from daskdr.estimators.search.ranking import Outcome
 from daskdr.estimators.search.sampled import SampledSearch
 
 _N_MEMBERS = 4
-_MEMBERS_PER_TASK = 8
+_MEMBERS_PER_TASK, _RUNGS_AT_ONCE = 4, 4
 _QUICK_ROWS = 1000
-# Fewer indices are not tried if they would lose more than this share of the network's steepness.
-_HOPELESS = 0.2
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ class NetworkSearch:
             examples, folds, Size.for_rows(len(folds.training[0]), examples)
         )
         self._spread = Spread.of(examples.x)
-        self._rank = self._spread.axes(np.eye(self.basis.shape[1]))[0].shape[1]
+        self._rank = self._spread.axes(np.eye(self.basis.shape[1])).shape[1]
         self.n_indices = min(most_indices, self._rank)
         self._trials: dict[str, Validated] = {}
         self.outcomes: list[Outcome] = []
@@ -79,7 +77,7 @@ class NetworkSearch:
         )
         for name, result in zip(names, results, strict=True):
             if self.n_indices < self._rank:
-                axes = [each[:, : self.n_indices] for each in self._axes(result.network)[0]]
+                axes = [each[:, : self.n_indices] for each in self._axes(result.network)]
                 (result,) = self._refit(result.network, [axes], "fewer indices", name)
             self._trials[name] = result
 
@@ -114,30 +112,19 @@ class NetworkSearch:
             least = max(len(np.unique(problem.predictors[problem.held])), 1)
             counts += column_counts(len(order) - 1, least) if select else []
             trials = [[self._of(each[:count]) for each in orders] for count in counts]
-        ladder = [
-            _Rung(self.outcome(each.means, min(self.n_indices, len(trial[0].T)), count), each)
-            for count, trial, each in zip(
-                counts, trials, self._refit(network, trials, "fewer columns"), strict=True
-            )
-        ]
+        sizes = [(min(self.n_indices, len(t[0].T)), n) for t, n in zip(trials, counts, strict=True)]
+        ladder = self._descend(network, trials, sizes, "fewer columns")
         by_columns, rung = [each.outcome for each in ladder], self._smallest(ladder)
         n_columns, n_indices = (rung.outcome.parameters[n] for n in ("n_columns", "n_components"))
 
-        axes, amounts = self._axes(network := rung.validated.network)
-        lost = 1 - np.cumsum(amounts) / amounts.sum()
-        counts = [
-            n_indices,
-            *(n for n in column_counts(n_indices - 1, 1) if lost[n - 1] < _HOPELESS),
-        ]
-        refitted = self._refit(network, [[a[:, :n] for a in axes] for n in counts], "fewer indices")
-        ladder = [
-            _Rung(self.outcome(each.means, count, n_columns), each)
-            for count, each in zip(counts, refitted, strict=True)
-        ]
+        axes = self._axes(network := rung.validated.network)
+        counts = [n_indices, *column_counts(n_indices - 1, 1)]
+        trials = [[each[:, :count] for each in axes] for count in counts]
+        ladder = self._descend(network, trials, [(n, n_columns) for n in counts], "fewer indices")
         self.outcomes = [*by_columns, *(each.outcome for each in ladder)]
         rung = self._smallest(ladder)
         n_indices = rung.outcome.parameters["n_components"]
-        directions = self.basis @ self._spread.axes(np.mean(metrics, axis=0))[0][:, :n_indices]
+        directions = self.basis @ self._spread.axes(np.mean(metrics, axis=0))[:, :n_indices]
         return Shrunk(
             order, n_columns, directions, by_columns, self._optimism(rung.validated.network)
         )
@@ -181,10 +168,22 @@ class NetworkSearch:
         own = np.isin(self._problem.predictors, predictors)
         return np.eye(len(own))[:, own]
 
-    def _axes(self, network: Network) -> tuple[list[Array], Array]:
-        """Each fold's directions, steepest first, and the mean steepness along them."""
-        axes, amounts = zip(*map(self._spread.axes, self._folded.steepness(network)), strict=True)
-        return list(axes), np.mean(amounts, axis=0) + 1e-30
+    def _axes(self, network: Network) -> list[Array]:
+        """Each fold's directions, steepest first."""
+        return [self._spread.axes(metric) for metric in self._folded.steepness(network)]
+
+    def _descend(
+        self, network: Network, trials: list[list[Array]], sizes: list[tuple[int, int]], what: str
+    ) -> list[_Rung]:
+        """Refit on ever fewer directions, until that hurts. `sizes` are (indices, predictors)."""
+        ladder: list[_Rung] = []
+        for start in range(0, len(trials), _RUNGS_AT_ONCE):
+            own = slice(start, start + _RUNGS_AT_ONCE)
+            pairs = zip(self._refit(network, trials[own], what), sizes[own], strict=True)
+            ladder += [_Rung(self.outcome(each.means, *size), each) for each, size in pairs]
+            if self._ranking.beats(ladder[0].outcome, ladder[-1].outcome, 0.0, tuning.FAR_BEHIND):
+                break
+        return ladder
 
     def _refit(
         self, network: Network, trials: list[list[Array]], what: str, style: str | None = None

@@ -95,6 +95,8 @@ class Ranking:
             np.tile(np.average(problem.targets[rows], 0, problem.weights[rows]), (len(others), 1))
             for rows, others in zip(self.folds.training, self.folds.validation, strict=True)
         ]
+        n_rows, n_columns = len(self.folds.training[0]), problem.x.shape[1]
+        self._prefers_dense = n_rows < tuning.ROWS_FOR_SPARSE * n_columns
         self._least = np.inf
         self.mean = self.outcome(np.vstack(means), {})
 
@@ -133,7 +135,7 @@ class Ranking:
 
     def simplest(self, rivals: Sequence[Candidate]) -> Candidate:
         """The best of the simplest ones that tie with the best of all."""
-        if dense := [each for each in rivals if not each.on_columns]:
+        if self._prefers_dense and (dense := [each for each in rivals if not each.on_columns]):
             rivals = rivals if self.outdoes(self.best(rivals), self.best(dense)) else dense
         if lines := [each for each in rivals if each.is_line]:
             line = self.first_that_ties(sorted(lines, key=Candidate.complexity))
@@ -150,7 +152,7 @@ class Ranking:
         if full.is_line:  # A line refits exactly, so a loss that hides in a wide tie is real.
             sound = [each for each in sound if not self.beats(full, each, 0.0, tuning.NEGLIGIBLE)]
         best, chosen = self.best(sound), full
-        if not full.on_columns and not self.outdoes(best, full):
+        if self._prefers_dense and not full.on_columns and not self.outdoes(best, full):
             return full
         for larger, smaller in pairwise(ladder):
             steady = larger in sound and (self.ties(larger, full) or smaller is best)
@@ -166,6 +168,13 @@ class Ranking:
         """Whether it errs less than `other`, by `sigmas` standard errors and by a `share`."""
         losses = self._tempered(candidate.losses), self._tempered(other.losses)
         return self.folds.beats(*losses, sigmas, share)
+
+    def is_beyond_reach(self, rival: Outcome, before: Outcome, after: Outcome) -> bool:
+        """Whether `rival` would still be clearly ahead after another such step."""
+        first, last = (self.folds.mean(self._tempered(each.losses)) for each in (before, after))
+        return self.beats(
+            rival, after, tuning.CLEAR_SIGMAS, max(first / last - 1, tuning.FAR_AHEAD)
+        )
 
     def finds_something(self, candidate: Outcome) -> bool:
         """Whether it predicts better than the mean does, beyond chance."""

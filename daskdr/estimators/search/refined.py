@@ -113,7 +113,7 @@ class RefinedIndices(Reducer):
         with one_blas_thread():
             search = SampledSearch(LeadingRows(sample), ["raw"], kept, given)
             candidates = search.candidates
-            starts = ["given", start_names(rows.n_features)[-1]]
+            starts = ["given", start_names(candidates.problem)[-1]]
             candidates.grow(candidates.begin(starts, allow_unrefined=False), count, count)
             candidates.sharpen()
             chosen = candidates.simplest(count)
