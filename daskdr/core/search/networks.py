@@ -20,7 +20,7 @@ STYLES = {"smooth": Style(0.15), "supple": Style(0.025), "wavy": Style(0.04, wav
 
 # With more columns than this, or fewer rows to each, a network sees principal components.
 _MOST_COLUMNS, _ROWS_PER_COLUMN = 256, 3
-_FEW_ROWS, _MANY_CLASSES = 2500, 100
+_FEW_ROWS, _MANY_ROWS, _MANY_CLASSES = 2500, 30_000, 100
 _MOMENT_ROWS, _GRADIENT_ROWS = 20_000, 4096
 # Whitening stops at a variance of this many columns per row, since smaller ones are poorly known.
 _RIDGE = 40.0
@@ -43,7 +43,7 @@ class Size:
         """The size for `count` such examples. More rows get more, though ever fewer visits each."""
         if count < _FEW_ROWS:
             return Size((24, 24), 2, int(5 * np.sqrt(count)) + 20, min(128, count))
-        widths = (48, 32, 32) if count < 3 * _FEW_ROWS else (64, 48, 48)
+        widths = (48, 32, 32) if count < _MANY_ROWS else (64, 48, 48)
         n_steps = int(np.clip(count / 16, 300, 12 * np.sqrt(count)))
         return Size(widths, 4, n_steps, 384 if examples.targets.n_classes < _MANY_CLASSES else 128)
 
