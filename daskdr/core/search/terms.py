@@ -7,9 +7,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.special import ndtr
 
 from daskdr.core.arrays import Array
 from daskdr.core.gaps import gap_kinds
+from daskdr.core.search.curves import centre_and_spread
 from daskdr.core.search.treatments import Transforms, fit_treatment
 
 VALUE, ZERO, LEVEL, GAP = range(4)
@@ -18,6 +20,9 @@ VALUE, ZERO, LEVEL, GAP = range(4)
 # Zero stands apart if the other values, of which there are at least so many different ones, begin
 # more than this share of their range away.
 _APART, _FEWEST_VALUES = 1 / 3, 10
+_FILL_ROWS, _MOST_COMPARED = 8192, 500
+# A gap's fill lies this many times as far out as the other columns suggest, up to these deviations.
+_LEAN, _MOST_LEAN = 3.0, 1.7
 
 
 @dataclass(frozen=True)
@@ -36,8 +41,8 @@ class States:
 class Terms:
     """A number gives its treated value, and a category a term for each level.
 
-    Each kind of gap, and a zero that stands apart, has a term too. The value then gives way to its
-    column's centre. An unseen level has no term, and an unseen kind of gap makes the rest NaN.
+    Each kind of gap, and a zero that stands apart, has a term too. The value then gives way to a
+    constant. An unseen level has no term, and an unseen kind of gap makes the rest NaN.
 
     Attributes
     ----------
@@ -74,6 +79,7 @@ class Terms:
             listed += [
                 (j, GAP, kind, "" if code is None else repr(float(code))) for kind, code in codes
             ]
+        head = x[:_FILL_ROWS]
         if (absent := np.isnan(x) | ((x == 0) & zeros)).any() or states.levels:
             absent[:, list(states.levels)] = True
             x = x.copy()
@@ -81,7 +87,7 @@ class Terms:
             for j in np.flatnonzero(absent.any(axis=0)).tolist():
                 x[:, j] = np.resize(x[~absent[:, j], j], len(x))
         transforms = fit_treatment(x, method)
-        fills = transforms.apply(np.median(x[:4096], axis=0)[None])[0]
+        fills = _fills(transforms.apply(x[:_FILL_ROWS]), np.isnan(head))
         predictors, kinds, keys, labels = zip(*listed, strict=True)
         return Terms(
             transforms, fills, np.array(predictors), np.array(kinds), np.array(keys), labels
@@ -165,6 +171,22 @@ class Terms:
         """The terms of each predictor that has more than a value."""
         special = np.unique(self.predictors[self.kinds != VALUE]).tolist()
         return {j: np.flatnonzero(self.predictors == j) for j in special}
+
+
+def _fills(values: Array, gaps: Array) -> Array:
+    """Each column's median or, if the others show that its gaps lie towards one end, that end.
+
+    A band that was not detected is faint, and the model learns more easily from rows near it.
+    """
+    medians = np.median(values, axis=0)
+    if not gaps.any() or values.shape[1] > _MOST_COMPARED:
+        return np.asarray(medians)
+    scaled = np.where(gaps, 0, (values - medians) / centre_and_spread(values)[1]).clip(-4, 4)
+    precision = np.linalg.inv(scaled.T @ scaled / len(scaled) + 0.01 * np.eye(len(medians)))
+    expected = scaled - scaled @ precision / precision.diagonal()
+    leans = (expected * gaps).sum(axis=0) / (gaps.sum(axis=0) + 10)
+    places = ndtr(np.clip(_LEAN * leans, -_MOST_LEAN, _MOST_LEAN)) * (len(values) - 1)
+    return np.take_along_axis(np.sort(values, axis=0), places.round().astype(int)[None], 0)[0]
 
 
 def _zeros_apart(x: Array) -> Array:

@@ -70,8 +70,6 @@ BLEND_SIGMAS, BLEND_GAIN = 1.0, 0.01
 held-out rows than curves do, and moving its mixtures blurs their peaks."""
 SURPRISE_GAIN = 0.004
 """A column or an index also stays if it adds this much to a row's log likelihood, beyond chance."""
-ENSEMBLE_OPTIMISM = 0.5
-"""One network is too sure of its own rows. An ensemble of them is so by this power of that."""
 
 # Importance
 

@@ -244,8 +244,7 @@ class ModelSearch:
         search = rival.search
         shrunk = search.shrink(self._select)
         self._others += search.outcomes
-        power = tuning.ENSEMBLE_OPTIMISM * self._fold_share
-        self.choices["widening"] = shrunk.optimism**power
+        self.choices["widening"] = shrunk.optimism**self._fold_share
         self.choices["network"] = {
             "features": sorted(shrunk.order[: shrunk.n_columns].tolist()),
             "n_components": shrunk.directions.shape[1],

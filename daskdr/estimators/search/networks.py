@@ -85,12 +85,7 @@ class NetworkSearch:
         """The styles of the final members, each the one that helps most, and their predictions."""
         chosen: list[str] = []
         for _ in range(_N_MEMBERS):
-            rivals = {
-                name: self.outcome(self._mean_of([*chosen, name]), self.n_indices)
-                for name in self._trials
-            }
-            best = self._ranking.best(list(rivals.values()))
-            chosen.append(next(name for name, each in rivals.items() if each is best))
+            chosen.append(min(self._trials, key=lambda name: self._error([*chosen, name])))
         return sorted(chosen), self._mean_of(chosen)
 
     def outcome(self, means: Array, n_indices: int, n_columns: int | None = None) -> Outcome:
@@ -144,9 +139,11 @@ class NetworkSearch:
 
     @property
     def _best_style(self) -> str:
-        rivals = {name: self.outcome(each.means, 0) for name, each in self._trials.items()}
-        best = self._ranking.best(list(rivals.values()))
-        return next(name for name, each in rivals.items() if each is best)
+        return min(self._trials, key=lambda name: self._error([name]))
+
+    def _error(self, styles: Sequence[str]) -> float:
+        """Large residuals count in full here, since they are where a supple member overfits."""
+        return self._folded.folds.mean(self.outcome(self._mean_of(styles), 0).losses)
 
     def _optimism(self, network: Network) -> float:
         """How much wider the members' mixtures must be for new rows than for their own."""

@@ -19,6 +19,8 @@ from daskdr.estimators.search.candidates import CandidateSearch
 from daskdr.estimators.search.ranking import Candidate
 
 _MOST_TRAINING_ROWS = 16_000
+# Among thousands of columns, this share look long-tailed by chance. That is not worth a search.
+_FEWEST_CHANGED = 0.005
 
 
 @dataclass(frozen=True)
@@ -81,12 +83,10 @@ class SampledSearch:
         given: Array | None = None,
     ) -> None:
         self.leading = leading
-        self.scales = {
-            name: scale
-            for name in treatments
-            if (scale := leading.scale(name)).terms.transforms.changed.any()
-            or name == treatments[0]
-        }
+        self.scales = {treatments[0]: leading.scale(treatments[0])}
+        for name in treatments[1:]:
+            if (scale := leading.scale(name)).terms.transforms.changed.mean() > _FEWEST_CHANGED:
+                self.scales[name] = scale
         problems = {name: leading.problem(scale, allowed) for name, scale in self.scales.items()}
         if given is not None:
             given = given * self.scales[treatments[0]].spreads[:, None]
