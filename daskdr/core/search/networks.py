@@ -57,6 +57,11 @@ class Size:
         return np.concatenate([0 * steps, steps / 2, steps / 2 - 0.3])
 
 
+def ensemble_size(n_rows: int) -> int:
+    """How many members the final network has. With few rows they cost little and differ much."""
+    return 8 if n_rows < _FEW_ROWS else 6 if n_rows < _MANY_ROWS else 4
+
+
 @dataclass(frozen=True)
 class Spread:
     """The mean and covariance of columns, with the most outlying rows drawn in."""

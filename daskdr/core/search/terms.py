@@ -29,11 +29,11 @@ _LEAN, _MOST_LEAN = 3.0, 1.7
 class States:
     """What predictors hold besides measured values, by their positions.
 
-    `levels` gives a category's labels. `gaps` gives the code behind each kind of gap that a
-    predictor has in training, or None for a null.
+    `levels` gives a category's labels, as an expression would write them. `gaps` gives the code
+    behind each kind of gap that a predictor has in training, or None for a null.
     """
 
-    levels: Mapping[int, Sequence[object]] = field(default_factory=dict)
+    levels: Mapping[int, Sequence[str]] = field(default_factory=dict)
     gaps: Mapping[int, Mapping[int, float | None]] = field(default_factory=dict)
 
 
@@ -72,7 +72,7 @@ class Terms:
         states, listed = states or States(), []
         for j in range(x.shape[1]):
             if j in states.levels:
-                listed += [(j, LEVEL, k, _literal(each)) for k, each in enumerate(states.levels[j])]
+                listed += [(j, LEVEL, k, each) for k, each in enumerate(states.levels[j])]
             else:
                 listed += [(j, VALUE, 0, ""), (j, ZERO, 0, "")][: 1 + zeros[j]]
             codes = sorted(states.gaps.get(j, {}).items())
@@ -197,9 +197,3 @@ def _zeros_apart(x: Array) -> Array:
             low, high = np.quantile(others, [0.005, 0.995])
             apart[j] = max(low, -high) > _APART * (high - low)
     return apart
-
-
-def _literal(label: object) -> str:
-    if not isinstance(label, str):
-        return repr(int(label) if isinstance(label, bool) else label)
-    return f"'{label}'" if '"' in label else f'"{label}"'

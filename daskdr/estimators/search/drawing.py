@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from daskdr.catalog.syntax import quote_text
 from daskdr.core.accumulate import accumulate
 from daskdr.core.arrays import Array
 from daskdr.core.gaps import kind_of
@@ -63,7 +64,7 @@ class Drawn:
         stated = inputs.codes
         for j, name in enumerate(inputs.names):
             if name in inputs.levels:
-                levels[j] = inputs.levels[name]
+                levels[j] = list(map(_spelling, inputs.levels[name]))
             if kinds := inputs.gap_counts.get(name):
                 codes = {
                     kind_of(code): code
@@ -132,6 +133,12 @@ def independent_predictors(drawn: Drawn, names: Sequence[str]) -> Array:
     if others := np.array(names)[~varies].tolist():
         warn_redundant(others, "A model may use one in place of those.")
     return np.flatnonzero(varies)
+
+
+def _spelling(label: object) -> str:
+    if isinstance(label, str):
+        return quote_text(label)
+    return repr(int(label) if isinstance(label, bool) else label)
 
 
 def _without_outliers(rows: Rows, sample: Sample, is_whole: bool) -> tuple[Rows, Sample, int, bool]:

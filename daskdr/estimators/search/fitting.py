@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -31,7 +31,7 @@ from daskdr.passes.completion import sum_over_rows
 _MANY_ROWS, _MOST_SPLINES = 50_000, 200
 # With fewer rows than this, validation has already seen all that the residuals could show.
 _FEWEST_COMPLETED = 500
-_FEW_ROWS = 2500
+_QUICK_ROWS = 2500
 
 
 @dataclass(frozen=True)
@@ -107,9 +107,7 @@ class Fitting:
         scale, sample, n_rows = draft.scale, self.sample, len(self.sample)
         basis = networks.network_basis(leading.problem(scale, self.network["features"]))
         examples = sample.examples(scale.problem(sample, basis).x)
-        size, is_small = Size.for_rows(n_rows, examples), n_rows < _FEW_ROWS
-        # Small members cost little and differ much, so there are twice as many.
-        styles: Sequence[str] = self.network["styles"] * (2 if is_small else 1)
+        size, styles = Size.for_rows(n_rows, examples), self.network["styles"]
         members = [Member(STYLES[name], np.arange(n_rows), k) for k, name in enumerate(styles)]
         halves = [members[: len(members) // 2], members[len(members) // 2 :]]
         parts = fan_out(
@@ -117,7 +115,7 @@ class Fitting:
             (examples, size),
             list(filter(None, halves)),
             label="Fitting the chosen network",
-            quick=is_small,
+            quick=n_rows < _QUICK_ROWS,
         )
         network, directions = network_tasks.on_indices(
             Network.joined(parts), examples, members, size, self.network["n_components"]

@@ -17,7 +17,6 @@ from daskdr.engine.verbs import fan_out
 from daskdr.estimators.search.ranking import Outcome
 from daskdr.estimators.search.sampled import SampledSearch
 
-_N_MEMBERS = 4
 _MEMBERS_PER_TASK, _RUNGS_AT_ONCE = 4, 4
 _QUICK_ROWS = 1000
 
@@ -62,6 +61,7 @@ class NetworkSearch:
         self._spread = Spread.of(examples.x)
         self._rank = self._spread.axes(np.eye(self.basis.shape[1])).shape[1]
         self.n_indices = min(most_indices, self._rank)
+        self._n_members = networks.ensemble_size(len(search.leading.sample))
         self._trials: dict[str, Validated] = {}
         self.outcomes: list[Outcome] = []
 
@@ -83,8 +83,9 @@ class NetworkSearch:
 
     def ensemble(self) -> tuple[list[str], Array]:
         """The styles of the final members, each the one that helps most, and their predictions."""
-        chosen: list[str] = []
-        for _ in range(_N_MEMBERS):
+        # Validation seldom shows the rare rows on which supple members fail, so one is smooth.
+        chosen = list(STYLES)[:1]
+        while len(chosen) < self._n_members:
             chosen.append(min(self._trials, key=lambda name: self._error([*chosen, name])))
         return sorted(chosen), self._mean_of(chosen)
 
