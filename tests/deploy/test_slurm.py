@@ -69,7 +69,7 @@ def test_the_batch_script_is_private_and_survives_a_killed_worker(
     assert_private(slurm, tmp_path, processes, n_workers=2)
     assert log_has(tmp_path, f"scheduler at tls://{NODES}:")
     gate.open()
-    wait_until(lambda: log_has(tmp_path, "Checking the rows"))
+    wait_until(lambda: log_has(tmp_path, "Drawing the sample"))
     worker_processes(processes)[0].kill()
 
     assert slurm.wait(job) == ("COMPLETED", 0), (tmp_path / "job.log").read_text()
