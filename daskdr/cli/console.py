@@ -22,7 +22,7 @@ _COMPILING = "Compiling numerical code. Only the first run after installing wait
 
 def say(text: str) -> None:
     """Print a result."""
-    encoding = sys.stdout.encoding  # A pipe on Windows, for one, has no minus sign.
+    encoding = sys.stdout.encoding or "utf-8"  # A pipe on Windows, for one, has no minus sign.
     print(_CONTROL.sub("?", text).encode(encoding, "replace").decode(encoding), flush=True)
 
 

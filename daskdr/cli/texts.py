@@ -53,13 +53,15 @@ def _equation(summary: Mapping[str, Any]) -> list[str]:
     lines = []
     if summary["found_signal"] is False:
         lines.append(f"Found nothing: {wording.nothing_sentence(summary)}")
-    if equation := equations.shown(summary):
-        lines += equations.lines(equation["text"])
+    if equations.shown(summary):
+        opening, equation = equations.foremost(summary)
+        lines += [*filter(None, [opening]), *equations.lines(equation["text"])]
         for k, (name, text) in enumerate(equations.definitions(summary).items()):
             is_long = name in equation["indices"] and len(text) > _LONGEST_FORMULA
             shown = _abridged(summary, name) if is_long else text
             lines.append(f"  {'and' if k else 'where'} {name} = {shown}")
         lines.append(" ".join(equations.sentences(summary)))
+        lines += [line for text in equations.on_all_rows(summary) for line in equations.lines(text)]
     return [*lines, *equations.cautions(summary)]
 
 
@@ -82,9 +84,9 @@ def _columns(summary: Mapping[str, Any]) -> list[str]:
     if summary["found_signal"] is False:
         return []
     selected, n_indices = summary["selected"], summary["n_components"]
-    indices = f"{counted(n_indices, 'index', 'indices')} of " if n_indices else ""
+    indices = f"has {counted(n_indices, 'index', 'indices')} and " if n_indices else ""
     used = (
-        f"The {wording.model_name(summary)} uses {indices}{len(selected):,} of the "
+        f"The {wording.model_name(summary)} {indices}uses {len(selected):,} of "
         f"{counted(len(summary['features']), 'column')}: {listed(selected, 12)}."
     )
     return [used, *filter(None, [summary["leading_columns"]])]

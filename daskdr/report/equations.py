@@ -21,8 +21,9 @@ def shown(summary: Mapping[str, Any]) -> Mapping[str, Any] | None:
     return equation if equation and (equation["columns"] or summary["found_signal"]) else None
 
 
-def latex(equation: Mapping[str, Any]) -> str:
+def latex(summary: Mapping[str, Any]) -> str:
     """The form to typeset."""
+    equation = foremost(summary)[1]
     is_short = equation["n_constants"] <= _MOST_TYPESET_ERRORS
     return str(equation["latex_with_errors" if is_short else "latex"])
 
@@ -54,10 +55,9 @@ def definitions(summary: Mapping[str, Any]) -> dict[str, str]:
 
 def sentences(summary: Mapping[str, Any]) -> list[str]:
     """What the equation was fitted to, and how to read it."""
-    equation, target = summary["equation"], summary["target"]
+    equation, target = foremost(summary)[1], summary["target"]
     kind = "training row" if summary["rows_test"] else "row"
     rows = counted(equation["rows_fitted"], kind)
-    rows += " of all classes together" * bool(summary["equations_by"])
     found = [f"{counted(equation['n_constants'], 'constant')}, fitted to {rows}."]
     if equation["log_target"]:
         found.append(f"It gives the median of {target}.")
@@ -82,10 +82,33 @@ def cautions(summary: Mapping[str, Any]) -> list[str]:
     return found
 
 
+def on_all_rows(summary: Mapping[str, Any]) -> list[str]:
+    """A short equation once more, as the held-out rows change it."""
+    again = summary["equation_all_rows"]
+    if not again or again["n_constants"] > _MOST_TYPESET_ERRORS:
+        return []
+    return [f"With the held-out rows too, {again['rows_fitted']:,} in all:", again["text"]]
+
+
 def constants(summary: Mapping[str, Any]) -> Table:
     """Each constant and the scatter, with their errors."""
-    rows = [[*pair] for pair in _cells(summary["equation"]).items()]
-    return Table("Constants ± standard error", ["Constant", "Value"], rows)
+    own, again = _cells(summary["equation"]), summary["equation_all_rows"]
+    headings, rows = ["Constant", "Value"], [[*pair] for pair in own.items()]
+    if again:
+        headings.append(f"On all {again['rows_fitted']:,} rows")
+        rows = [[*row, cell] for row, cell in zip(rows, _cells(again).values(), strict=True)]
+    return Table("Constants ± standard error", headings, [] if summary["equations_by"] else rows)
+
+
+def foremost(summary: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]:
+    """The words that introduce the equation to show first, and that equation.
+
+    Classes that differ make the equation of them all mislead, so one class stands for them.
+    """
+    if not (classes := summary["equations_by"]):
+        return "", summary["equation"]
+    label = max(classes, key=lambda each: classes[each]["rows_fitted"])
+    return f"Where {summary['options']['by']} is {label}, the largest class:", classes[label]
 
 
 def constants_by(summary: Mapping[str, Any]) -> Table:
@@ -96,6 +119,9 @@ def constants_by(summary: Mapping[str, Any]) -> Table:
         [label, f"{classes[label]['rows_fitted']:,}", *own.values()] for label, own in cells.items()
     ]
     names = next(iter(cells.values()), {})
+    if rows:
+        together = summary["equation"]
+        rows.append(["(together)", f"{together['rows_fitted']:,}", *_cells(together).values()])
     return Table(f"The same form for each value of {by}", [str(by), "Rows", *names], rows)
 
 

@@ -48,9 +48,8 @@ def render(fit: Fit) -> str:
     with _drawing, mpl.rc_context(), ignoring_warnings(message="Glyph .* missing"):
         mpl.rcdefaults()
         mpl.rcParams.update(_STYLE)
-        equation = equations.shown(fit.summary)
         drawn = {
-            "pieces": typeset(equations.latex(equation)) if equation else [],
+            "pieces": typeset(equations.latex(fit.summary)) if equations.shown(fit.summary) else [],
             "opening": [(panel, _image(panel)) for panel in opening(fit)],
             "gallery": {
                 heading: [(panel, _image(panel)) for panel in panels]

@@ -116,7 +116,8 @@ def scored_rows(summary: Mapping[str, Any]) -> str:
 def score_sentences(summary: Mapping[str, Any]) -> list[str]:
     """What must be known in order to compare the scores."""
     sentences, scores = [], summary["scores"]
-    if summary["scored_on"] == "test" and summary["rows_compared"] < summary["rows_test"]:
+    is_part = summary["scored_on"] == "test" and summary["rows_compared"] < summary["rows_test"]
+    if is_part and not summary["equations_by"]:
         error = with_error(summary["test_rmse"], summary["test_rmse_se"])
         name = model_name(summary)
         sentences.append(f"On all the held-out rows that it predicts, the {name} has RMSE {error}.")

@@ -310,6 +310,7 @@ def _scored(model: Model, prepared: Prepared, fitted_rows: Rows, errors: Array |
     summary = {
         **describe_rows(fitted_rows, prepared.left_out),
         **forms.described(compared, list(entrants)),
+        "equation_all_rows": forms.on_all_rows(prepared, common),
         **describe_model(model, errors),
         **{f"test_{name}": on_all_rows[name] if n_test else None for name in headline},
         "found_signal": found,

@@ -10,10 +10,12 @@ import numpy as np
 
 from daskdr.core.arrays import Array
 from daskdr.core.equation.discovery import SAMPLE_ROWS
+from daskdr.core.sample import Sample, join_samples
 from daskdr.engine.progress import announce, prefixing
 from daskdr.errors import InputError, ReadError
 from daskdr.estimators.equation.equation import Equation
 from daskdr.estimators.equation.estimators import EquationModel, closed_form, fit_with_sample
+from daskdr.estimators.equation.fitting import refitted
 from daskdr.passes.assessment import Assessment
 from daskdr.passes.model import FittedModel
 from daskdr.report.observed import pipeline_of
@@ -86,6 +88,20 @@ class ClosedForms:
     def classes(self) -> dict[Any, Equation]:
         """The equation of each class, if they were asked for."""
         return getattr(self.search, "equations_", {})
+
+    def on_all_rows(self, prepared: Prepared, held_out: Sample) -> dict[str, Any] | None:
+        """The equation with the held-out rows too, for a catalog so small that they matter."""
+        counts, search = prepared.rows.counts, self.search
+        is_at_hand = (
+            counts.n_train == len(prepared.sample) and counts.n_test <= prepared.sample_size
+        )
+        if not (search and is_at_hand and 0 < counts.n_test <= SAMPLE_ROWS - counts.n_train):
+            return None
+        # A sample holds no errors of the predictors.
+        if self.classes or not search.equation_.columns or getattr(search, "errors", None):
+            return None
+        sample = join_samples([prepared.sample, held_out])
+        return _described(refitted(search.equation_, sample, prepared.rows.grouped))
 
     def described(self, compared: Assessment, names: list[str]) -> dict[str, Any]:
         """Their part of summary.json. `names` are those of the models that were `compared`."""

@@ -28,3 +28,15 @@ def test_the_tutorial_runs_and_prints_what_it_says(daskdr):
     texts = [(DOCS / "tutorial.md").read_text("utf-8"), runs[1].out, runs[-1].out]
     stated, local, on_cluster = ([*map(float, re.findall(r"([\d.]+) ±", t))] for t in texts)
     assert local == on_cluster == pytest.approx(stated, rel=0.03)
+
+
+def test_the_equation_tutorial_runs_and_prints_what_it_says(daskdr):
+    page = (DOCS / "equation-tutorial.md").read_text("utf-8")
+    exec(re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)[0], {})
+    runs = [daskdr(*command) for command in commands("equation-tutorial.md")]
+    assert [run.err for run in runs if run.status] == []
+    for stated, run in zip(
+        re.findall(r"^```text\n(.*?)^```", page, re.M | re.S), runs[:2], strict=True
+    ):
+        said, found = ([*map(float, re.findall(r"([\d.]+) ±", t))] for t in (stated, run.out))
+        assert found[: len(said)] == pytest.approx(said, rel=0.03)

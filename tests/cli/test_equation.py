@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import runpy
 import sqlite3
 from pathlib import Path
@@ -63,6 +64,22 @@ def test_the_equation_comes_first_and_then_the_ladder(ladder):
     rungs = [line.split()[0] for line in text.partition("RMSE\n")[2].splitlines()[:4]]
     assert rungs == ["Plane", "Equation", "Index", "Boosting,"]
     assert "index_1" not in text
+
+
+def test_a_small_catalog_is_also_fitted_with_its_held_out_rows(ladder):
+    again, table = summary_of(ladder)["equation_all_rows"], survey().dropna()
+    slopes = np.linalg.lstsq(table[["a", "b"]].assign(one=1), table.y)[0]
+    assert again["rows_fitted"] == len(table)
+    assert [each["value"] for each in again["constants"].values()] == pytest.approx(slopes, 1e-4)
+
+
+def test_the_main_sequence_has_its_slope(daskdr, shared):
+    options = ["--target", "log_SFR_Ha", "--features", "log_Mass", "--where", 'type == "Sc"']
+    run = daskdr("fit", shared / "data/ecalifa_demo.ecsv", *options, "-o", "f")
+    slopes = re.findall(r"^log_SFR_Ha = \(([\d.]+) ± ([\d.]+)\)\*\(log_Mass", run.out, re.M)
+    (trained, error), (of_all, _) = np.array(slopes, float)
+    assert abs(trained - 0.855) < error < 0.07
+    assert of_all == pytest.approx(0.855, abs=0.005)
 
 
 def test_the_rungs_are_scored_on_the_rows_that_all_predict(ladder):
@@ -138,6 +155,7 @@ def test_each_class_gets_its_own_constants(daskdr, stored):
     assert_near(summary["equations_by"]["Sa"], a=1)
     assert_near(summary["equations_by"]["Sc"], a=3)
     assert summary["scores"]["equations_by"]["rmse"] == pytest.approx(0.3, rel=0.2)
+    assert run.out.startswith("Where kind is S")
     assert "for each value of kind" in run.out
     daskdr("export", "f", "-o", "e.py")
     steep = runpy.run_path("e.py")["EQUATIONS"]["Sc"]({"a": [0, 1]})

@@ -22,9 +22,10 @@ from daskdr.core.equation.discovery import (
 from daskdr.core.equation.finish import Finished
 from daskdr.core.equation.forms import tidy
 from daskdr.core.equation.link import EquationLink
+from daskdr.core.sample import Sample
 from daskdr.errors import InputError, option, warn
 from daskdr.estimators.equation.equation import Equation
-from daskdr.passes.equation import Job, finish_on_rows, finish_on_sample
+from daskdr.passes.equation import Job, finish_on_rows, finish_on_sample, sampled_rows
 from daskdr.passes.model import FittedModel
 from daskdr.passes.rows import Rows
 
@@ -181,6 +182,24 @@ class EquationFit:
         if too_small:
             warn(f"These classes have too few rows for the equation: {', '.join(too_small)}.")
         return equations
+
+
+def refitted(equation: Equation, sample: Sample, grouped: bool) -> Equation:
+    """The same form of columns, fitted to those rows of a sample in which it is defined."""
+    model, link = equation.model, equation.model.link
+    assert isinstance(link, EquationLink)
+    rows = sampled_rows(replace(sample, x=sample.x[:, model.used]), link.gives == "log odds")
+    is_defined = np.isfinite(model.mean_or_nan(rows.x).reshape(len(rows.x), -1)[:, 0])
+    rows = rows.take(is_defined & ((rows.target.y > 0) | (not equation.log_target)))
+    variance = 1.0 if math.isnan(link.scatter) else link.scatter**2
+    start = validated(rows, link.form, equation.log_target, variance)
+    (result,) = finish_on_sample(rows, [start], grouped)
+    scatter, scatter_error = (
+        (math.nan, math.nan) if rows.target.logistic else (result.scatter, result.scatter_error)
+    )
+    link = replace(link, form=result.form, covariance=result.covariance, scatter=scatter)
+    inputs = replace(model.inputs, n_samples=result.n_rows)
+    return Equation(replace(model, inputs=inputs, link=link), scatter_error, start.error)
 
 
 def _within_domain(request: Request, jobs: list[Job], results: list[Finished]) -> Request:
