@@ -17,7 +17,8 @@ from daskdr.passes.opening import MAX_FEATURES
 
 TARGET = "ssfr"
 TRUE_COEFFICIENTS = {"log_mass": 0.7, "g_r": 3.0, "d4000": 2.0}
-TRUE_LINK = "-10.9 - 0.12*u - 0.9*tanh(1.5*u)"
+# The truth as an equation would print it: with a sigmoid, of an index three times as large.
+TRUE_LINK = "-1.8/(1 + exp(-u)) - 0.04*u - 10"
 NOISE = 0.2
 
 # Name: (mean, standard deviation, unit). The other columns are bystanders.
@@ -27,7 +28,7 @@ _ACTIVE = {
     "d4000": (1.6, 0.22, None),
 }
 TRUE_INDEX = " + ".join(
-    f"{slope:g}*({name} - {_ACTIVE[name][0]})" for name, slope in TRUE_COEFFICIENTS.items()
+    f"{3 * slope:g}*({name} - {_ACTIVE[name][0]})" for name, slope in TRUE_COEFFICIENTS.items()
 )
 _BYSTANDERS = {
     **{f"mag_{band}": (19.0 - k / 2, 0.8, "mag") for k, band in enumerate("ugrizjhk")},

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import daskdr
+from daskdr.workflows import simulation
 from daskdr.workflows.simulation import SimulatedSurvey
 
 
@@ -27,3 +28,10 @@ def test_a_written_catalog_equals_the_lazy_one(tmp_path):
 def test_a_size_is_not_taken_for_the_output():
     with pytest.raises(daskdr.InputError, match="rows="):
         daskdr.simulate(1000)
+
+
+def test_the_printed_truth_leaves_only_the_noise():
+    derive = {"u": simulation.TRUE_INDEX, "noise": f"ssfr - ({simulation.TRUE_LINK})"}
+    noise = np.asarray(daskdr.open_catalog(daskdr.simulate(rows=20_000), derive=derive)["noise"])
+    assert abs(noise.mean()) < 0.005
+    assert abs(noise.std() - simulation.NOISE) < 0.003
