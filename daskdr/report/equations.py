@@ -10,8 +10,8 @@ from daskdr.report.tables import Table
 from daskdr.report.wording import counted, scale_sentence, with_error
 
 _LINE = 100
-# With more constants, their errors would hide the form. The table of constants still has them.
-_MOST_TYPESET_ERRORS = 8
+# In characters. In a longer equation errors would hide the form, and the table still has them.
+_SHORT = 200
 _MOST_FREQUENCIES, _LEAST_FREQUENCY = 20, 0.05
 
 
@@ -24,8 +24,7 @@ def shown(summary: Mapping[str, Any]) -> Mapping[str, Any] | None:
 def latex(summary: Mapping[str, Any]) -> str:
     """The form to typeset."""
     equation = foremost(summary)[1]
-    is_short = equation["n_constants"] <= _MOST_TYPESET_ERRORS
-    return str(equation["latex_with_errors" if is_short else "latex"])
+    return str(equation["latex_with_errors" if len(equation["text"]) <= _SHORT else "latex"])
 
 
 def lines(text: str, indent: str = "    ") -> list[str]:
@@ -85,7 +84,7 @@ def cautions(summary: Mapping[str, Any]) -> list[str]:
 def on_all_rows(summary: Mapping[str, Any]) -> list[str]:
     """A short equation once more, as the held-out rows change it."""
     again = summary["equation_all_rows"]
-    if not again or again["n_constants"] > _MOST_TYPESET_ERRORS:
+    if not again or len(again["text"]) > _SHORT:
         return []
     return [f"With the held-out rows too, {again['rows_fitted']:,} in all:", again["text"]]
 

@@ -19,7 +19,6 @@ _UNUSED_DIRECTION = (
 )
 # With more columns, finding that direction would take a large share of the whole fit's time.
 _MOST_FOR_UNUSED = 200
-_NEARLY_ALL = 0.95
 
 
 class Panel(NamedTuple):
@@ -55,11 +54,11 @@ def opening(fit: Fit) -> Iterator[Panel]:
     draw = partial(plot.equation, search or fit.equation, fit.training, by=by)
     yield Panel(draw, "The data against the equation", caption)
     if search and len(search.front_) > 1:
-        # With gaps, the equations and the index model were validated on different rows.
-        is_comparable = summary["share_compared"] > _NEARLY_ALL
-        error = getattr(fit.model, "best_error_", None) if is_comparable else None
-        caption = "The best equation of each size. The simplest that ties with the best is chosen."
-        draw = partial(plot.error_by_constants, search, index_error=error)
+        caption = (
+            "The best equation of each size; the simplest that ties with the best is chosen. The "
+            "forms were found in these rows, so the test errors below are the honest ones."
+        )
+        draw = partial(plot.error_by_constants, search)
         yield Panel(draw, "Error by number of constants", caption)
 
 
@@ -160,10 +159,11 @@ def _columns(
     if summary["importances"]:
         caption = (
             "The rise in validated error when a column is removed and the rest are refitted, with "
-            "its standard error. A column that has a near-duplicate is worth little alone."
+            "its standard error. Near-duplicates are worth little alone, so each set of them, "
+            "such as “a +2” for three columns, is also removed together."
         )
         yield Panel(partial(plot.importances, model), "Importance", caption)
-    caption = "How far one standard deviation of a term moves an index; bars are standard errors."
+    caption = "How far one standard deviation of a term moves an index. Any bars are errors."
     yield Panel(partial(plot.coefficients, model, errors=errors), "Coefficients", caption)
     if len(summary["selected"]) < len(summary["features"]):
         caption = "Training rows. Near the diagonal, selection has lost little."

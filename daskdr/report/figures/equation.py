@@ -86,17 +86,13 @@ def equation(
     return ax
 
 
-def error_by_constants(
-    model: EquationModel, *, index_error: float | None = None, ax: Axes | None = None
-) -> Axes:
+def error_by_constants(model: EquationModel, *, ax: Axes | None = None) -> Axes:
     """The validated error of the best equation of each size. The chosen one has a ring.
 
     Parameters
     ----------
     model : EquationRegression or EquationClassifier
         A fitted estimator, such as the `equation_search` of an `Analysis`.
-    index_error : float, optional
-        The validated error of an index model of the same rows, to be drawn as a line.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
 
@@ -123,8 +119,6 @@ def error_by_constants(
     ax.plot(sizes, errors, "o-", ms=4, color=style.DATA, label="Equations")
     if model.form != "plane":
         ax.plot(plane.n_constants, plane.validated_error, "s", ms=4, color=style.INK, label="Plane")
-    if index_error is not None:
-        ax.axhline(index_error, color=style.INK, linewidth=0.8, linestyle="--", label="Index model")
     style.ring(ax, chosen.n_constants, chosen.validated_error, str(chosen.n_constants))
     style.legend(ax, "center right")
     ax.xaxis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1))
