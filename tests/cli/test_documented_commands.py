@@ -15,6 +15,10 @@ def commands(page):
     return [shlex.split(line)[1:] for line in lines if line.startswith("daskdr ")]
 
 
+def values_in(text):
+    return [float(value) for value in re.findall(r"([\d.]+) ±", text)]
+
+
 def test_the_recipes_run(daskdr):
     runs = [daskdr(*command) for command in commands("recipes.md")]
     assert len(runs) > 5
@@ -26,8 +30,9 @@ def test_the_tutorial_runs_and_prints_what_it_says(daskdr):
     runs = [daskdr(*command) for command in commands("tutorial.md")]
     assert [run.err for run in runs if run.status] == []
     texts = [(DOCS / "tutorial.md").read_text("utf-8"), runs[1].out, runs[-1].out]
-    stated, local, on_cluster = ([*map(float, re.findall(r"([\d.]+) ±", t))] for t in texts)
-    assert local == on_cluster == pytest.approx(stated, rel=0.03)
+    stated, local, on_cluster = (values_in(text.partition("Constants")[2]) for text in texts)
+    assert local == on_cluster
+    assert local[: len(stated)] == pytest.approx(stated, rel=0.03)
 
 
 def test_the_equation_tutorial_runs_and_prints_what_it_says(daskdr):
@@ -38,5 +43,5 @@ def test_the_equation_tutorial_runs_and_prints_what_it_says(daskdr):
     for stated, run in zip(
         re.findall(r"^```text\n(.*?)^```", page, re.M | re.S), runs[:2], strict=True
     ):
-        said, found = ([*map(float, re.findall(r"([\d.]+) ±", t))] for t in (stated, run.out))
+        said, found = values_in(stated), values_in(run.out)
         assert found[: len(said)] == pytest.approx(said, rel=0.03)

@@ -135,6 +135,14 @@ def test_reads_are_few_and_blocks_change_nothing():
         assert numbers_in(cut["scores"][name]) == pytest.approx(numbers_in(scores), rel=1e-5)
 
 
+def test_a_plane_shares_the_sample_and_reads_only_its_own_columns_again():
+    source = CountingSurvey(20_000)
+    with dask.config.set({"daskdr.block-size": 70_000}):
+        daskdr.analyze(source, "ssfr", features=["log_mass..mag_r"], method="plane")
+    assert source.rows_read["mag_u"] == 2 * 20_000
+    assert source.rows_read["d4000"] == 3 * 20_000
+
+
 def numbers_in(scores):
     if isinstance(scores, dict | list):
         parts = scores.values() if isinstance(scores, dict) else scores
