@@ -330,8 +330,9 @@ def _validated_front(rows: SampledRows, search: FormSearch) -> tuple[list[Candid
     for fit in search.front():
         each, scores = _validate(rows, fit.form, search.log_target, fit.variance)
         deviances = target.deviances(scores, each.variance)
-        if not front or (target.weights @ deviances < least and search.bounds.admit(each.form)):
-            least, complexity = target.weights @ deviances, search.complexity(each.form)
+        deviance = float(target.weights @ deviances)
+        if not front or (deviance < least and search.bounds.admit(each.form)):
+            least, complexity = deviance, search.complexity(each.form)
             front.append(each)
             held_out.append(HeldOut(each.form, each.variance, complexity, scores, deviances))
     return front, simplest_tie(held_out, target, rows.groups)
