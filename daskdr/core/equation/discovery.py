@@ -37,6 +37,8 @@ _LEAST_GROWTH = 0.8
 _MOST_COLUMNS = 30
 _N_RIVALS = 40
 _MOST_SEARCHES = 2
+# Searches that are cut short differ by about this share of the squared error.
+_SEARCH_LUCK = 0.03
 # Columns with gaps are searched only while this share of the rows has them all.
 _AMPLE_SHARE, _LEAST_SHARE = 0.8, 0.15
 # A row that a plane misses by this many deviations may be a fault.
@@ -343,5 +345,8 @@ def _resampled_choices(search: FormSearch, chosen: Form, seed: int) -> dict[tupl
     rivals, target = search.rivals(chosen, _N_RIVALS), search.space.target
     deviances = np.array([target.deviances(fit.scores, fit.variance) for fit in rivals])
     complexities = np.array([search.complexity(fit.form) for fit in rivals])
-    shares = choice_shares(deviances * target.weights, complexities, search.space.groups, seed)
+    luck = _SEARCH_LUCK * float(target.weights.sum()) * search.ran_out
+    shares = choice_shares(
+        deviances * target.weights, complexities, search.space.groups, luck, seed
+    )
     return {tuple(fit.form.columns): share for fit, share in zip(rivals, shares, strict=True)}

@@ -81,6 +81,11 @@ class FormSearch:
                 front.append(fit)
         return front
 
+    @property
+    def ran_out(self) -> bool:
+        """Whether the search for curves stopped for want of steps, with paths left to follow."""
+        return self._limit > 0 and self._steps_left <= 0
+
     def rivals(self, chosen: Form, count: int) -> list[Fit]:
         """The best fit of about the chosen size on each set of columns, for the `count` best sets.
 

@@ -80,11 +80,16 @@ def _tempered(scores: Array, best: HeldOut, target: Target) -> float:
     return float((_DEGREES + 1) * target.weights @ np.log1p(squares / (_DEGREES - 2)))
 
 
-def choice_shares(deviances: Array, complexities: Array, groups: Array, seed: int) -> Array:
+def choice_shares(
+    deviances: Array, complexities: Array, groups: Array, luck: float, seed: int
+) -> Array:
     """The share of bootstrap resamples of the groups in which each form costs least.
 
     The weighted deviances (forms x rows) are resampled, and not refitted (Kishino et al. 1990).
+    `luck` is the standard deviation of a form's cost from one search to another.
     """
-    counts = np.random.default_rng(seed).poisson(1.0, (groups.max() + 1, N_RESAMPLES))
+    rng = np.random.default_rng(seed)
+    counts = rng.poisson(1.0, (groups.max() + 1, N_RESAMPLES))
     costs = deviances @ counts[groups] + complexities[:, None]
+    costs += rng.normal(0, luck, costs.shape)
     return np.bincount(costs.argmin(axis=0), minlength=len(costs)) / N_RESAMPLES

@@ -27,7 +27,7 @@ from daskdr.passes.statistics import error_positions
 
 MAX_CONSTANTS = 100
 # The choice of columns is uncertain if fewer of the resamples than this make the same one.
-_LEAST_AGREEMENT = 0.7
+_LEAST_AGREEMENT = 0.8
 
 Columns = Sequence[str | int] | str | None
 
