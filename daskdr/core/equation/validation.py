@@ -90,6 +90,6 @@ def choice_shares(
     """
     rng = np.random.default_rng(seed)
     counts = rng.poisson(1.0, (groups.max() + 1, N_RESAMPLES))
-    costs = deviances @ counts[groups] + complexities[:, None]
-    costs = costs + rng.normal(0, luck, costs.shape)
+    costs: Array = deviances @ counts[groups] + complexities[:, None]
+    costs += rng.normal(0, luck, costs.shape)
     return np.bincount(costs.argmin(axis=0), minlength=len(costs)) / N_RESAMPLES
