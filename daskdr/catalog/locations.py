@@ -248,17 +248,22 @@ class Location:
         )
         return digest([without_secrets(self.path), *versions])
 
-    def _walk(self, above: tuple[str, ...] = ()) -> Iterator[tuple[str, dict[str, Any]]]:
+    def _walk(self, above: tuple[os.stat_result, ...] = ()) -> Iterator[tuple[str, dict[str, Any]]]:
         """fsspec's own walk passes over linked folders, and those that it may not list."""
         if not self.is_local or not os.path.isdir(self.path):
             yield from self.fs.find(self.bare_path, detail=True).items()
-        elif (real := os.path.realpath(self.path)) not in above:
-            for name in self.attempt(lambda: os.listdir(self.path)):
-                entry = self / name
+            return
+        status = os.stat(self.path)
+        if any(os.path.samestat(status, folder) for folder in above):
+            return
+        for name in self.attempt(lambda: os.listdir(self.path)):
+            entry = self / name
+            if os.path.isdir(entry.path):
+                yield from entry._walk((*above, status))
+            else:
                 # A broken link keeps its place in the list, so that reading it fails.
-                info = entry.info() or {"type": "link", "size": 0}
-                is_folder = info["type"] == "directory"
-                yield from entry._walk((*above, real)) if is_folder else [(entry.path, info)]
+                info = entry.info() if os.path.islink(entry.path) else self.fs.info(entry.path)
+                yield entry.path, info or {"type": "link", "size": 0}
 
     def _public_url(self, path: str) -> str:
         return without_secrets(self.fs.unstrip_protocol(path))

@@ -17,6 +17,8 @@ OPAQUE = np.empty(0, "V1")
 
 def is_instance(value: Any, module: str, *classes: str) -> bool:
     """`isinstance` that imports nothing: an unloaded library can have no instances."""
+    if type(value) is np.ndarray:
+        return False
     # Importing it again waits for another thread that has only begun to.
     loaded = import_module(module) if module in sys.modules else None
     return loaded is not None and isinstance(value, tuple(getattr(loaded, c) for c in classes))

@@ -325,11 +325,11 @@ class Reducer(TransformerMixin, Estimator):
         return RealTarget.of(rows, 1 if self.n_components == "auto" else int(self.n_components))
 
     def _read(
-        self, rows: Rows, also: Needs | None = None, treated: Callable[[Rows], Rows] = copy
+        self, rows: Rows, also: Needs | None = None, treated: Callable[[Rows], Rows] | None = None
     ) -> Reading:
         """Summarise the `treated` rows; again, if rows were lost to a redundant column."""
         with holding_warnings() as held:
-            real = self._real_target(ready := treated(rows))
+            real = self._real_target(ready := treated(rows) if treated else rows)
             summary = self._summarize(ready := real.drawn() if real else ready, also)
             if not (idle := self._costly_columns(rows, summary)):
                 return Reading(rows, real, ready, summary)
