@@ -20,6 +20,8 @@ STYLES = {"smooth": Style(0.15), "supple": Style(0.025), "wavy": Style(0.04, wav
 
 # With more columns than this, or fewer rows to each, a network sees principal components.
 _MOST_COLUMNS, _ROWS_PER_COLUMN = 256, 3
+# How many times as often as the average row one may count.
+_MOST_REPEATS = 10
 _FEW_ROWS, _MANY_ROWS, _MANY_CLASSES = 2500, 30_000, 100
 _MOMENT_ROWS, _GRADIENT_ROWS = 20_000, 4096
 # Whitening stops at a variance of this many columns per row, since smaller ones are poorly known.
@@ -150,7 +152,7 @@ def surprises(network: Network, examples: Examples, rows: Array) -> Array:
 
 def likeliest_widening(network: Network, examples: Examples, rows: Array) -> float:
     """The factor on the deviations of the mixtures' parts that suits some of these rows best."""
-    rows = rows[:_GRADIENT_ROWS]
+    rows = _thinned(examples, rows[:_GRADIENT_ROWS])
     worst = np.median(surprises(network, examples, rows)) + _MOST_SURPRISE
     totals = [
         examples.weights[rows] @ np.minimum(surprises(widened, examples, rows), worst)
@@ -158,6 +160,16 @@ def likeliest_widening(network: Network, examples: Examples, rows: Array) -> flo
     ]
     finer = np.linspace(_LOG_WIDENINGS[0], _LOG_WIDENINGS[-1], 100)
     return float(np.exp(finer[np.polyval(np.polyfit(_LOG_WIDENINGS, totals, 3), finer).argmin()]))
+
+
+def _thinned(examples: Examples, rows: Array) -> Array:
+    """These rows, with few of any that is very common: it would ask for no width at all."""
+    table = np.column_stack([examples.x[rows], examples.targets.y[rows]])
+    _, which, counts = np.unique(table, axis=0, return_inverse=True, return_counts=True)
+    most, kept = int(_MOST_REPEATS * counts.mean()), np.ones(len(rows), bool)
+    for common in np.flatnonzero(counts > most):
+        kept[np.flatnonzero(which.ravel() == common)[most:]] = False
+    return np.asarray(rows[kept])
 
 
 def rescaled(network: Network, means: float, deviations: float) -> Network:

@@ -272,3 +272,13 @@ def test_a_cluster_gives_the_same_model():
     with Client(processes=False, threads_per_worker=2, dashboard_address=None):
         found = IndexRegressionCV(max_components=2).fit(da.from_array(x, (200, -1)), y)
     np.testing.assert_array_equal(found.components_, expected.components_)
+
+
+def test_one_very_common_row_does_not_narrow_the_intervals_of_the_others():
+    random = np.random.default_rng(5)
+    x = random.normal(size=(1000, 3))
+    y = 1 + x[:, 0] + 0.5 * x[:, 1] + 0.3 * random.normal(size=1000)
+    common = np.full((3000, 3), 0.5)
+    model = IndexRegressionCV().fit(np.vstack([x, common]), np.append(y, common[:, 0]))
+    lower, upper = model.predict_interval(x)
+    assert np.mean((lower <= y) & (y <= upper)) == pytest.approx(0.9, abs=0.05)
