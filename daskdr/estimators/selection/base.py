@@ -184,3 +184,8 @@ class Selector(TransformerMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = getattr(self.reducer or SIR, "_several_targets", False)
         return tags
+
+
+def candidate_names(selector: Selector) -> Array:
+    """The names of all the columns that a fitted selector chose among."""
+    return np.array(selector._inputs.names)

@@ -13,6 +13,7 @@ from daskdr.core.projection import Directions, indices_of
 from daskdr.errors import InputError
 from daskdr.estimators.base import Estimator
 from daskdr.estimators.index_model import IndexPredictor
+from daskdr.estimators.selection.base import candidate_names
 from daskdr.report.figures import style
 from daskdr.report.observed import Observed, index_model_of, pipeline_of, stage_of
 from daskdr.report.terms import TermTable, spectrum_of
@@ -168,7 +169,7 @@ def selection_counts(model: Estimator, *, ax: Axes | None = None) -> Axes:
     colors = np.where(chosen[shown], style.MODEL, style.MUTED)
     ax.barh(np.arange(len(shown)), selector.counts_[shown], color=list(colors), height=0.7)
     ax.axvline(selector.chance_level_, color=style.INK, linewidth=0.8, linestyle="--")
-    style.name_rows(ax, selector.to_xarray()["feature"].values[shown])
+    style.name_rows(ax, candidate_names(selector)[shown])
     ax.set_xlabel(f"Count in the {selector.n_kept_:,} closest submodels")
     return ax
 
