@@ -169,7 +169,7 @@ def selection_counts(model: Estimator, *, ax: Axes | None = None) -> Axes:
     colors = np.where(chosen[shown], style.MODEL, style.MUTED)
     ax.barh(np.arange(len(shown)), selector.counts_[shown], color=list(colors), height=0.7)
     ax.axvline(selector.chance_level_, color=style.INK, linewidth=0.8, linestyle="--")
-    style.name_rows(ax, candidate_names(selector)[shown])
+    style.name_rows(ax, candidate_names(selector)[shown].tolist())
     ax.set_xlabel(f"Count in the {selector.n_kept_:,} closest submodels")
     return ax
 
