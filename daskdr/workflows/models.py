@@ -46,6 +46,11 @@ def chosen_method(options: FitOptions) -> str:
     """The method that the options ask for, or imply."""
     of_pipeline = options.given("slices", "errors", *_CSS_OPTIONS, *_LINK_OPTIONS)
     of_pipeline += [option("select", options.select)] if options.select in ("css", "lasso") else []
+    if options.set and not (options.method or options.by):
+        of_reducer = (
+            daskdr.SIR().get_params().keys() - daskdr.IndexRegressionCV().get_params().keys()
+        )
+        of_pipeline += [option("set")] if of_reducer.intersection(options.set) else []
     implied = "equation" if options.by else "sir" if of_pipeline else "auto"
     if (method := _known_method(options.method or implied)) in _EQUATION_METHODS:
         of_indices = options.given("components", "select", "slices", *_CSS_OPTIONS, *_LINK_OPTIONS)

@@ -143,3 +143,12 @@ def test_many_equal_rows_of_whole_numbers_give_their_probabilities():
     chances = 0.3 + 0.15 * X.a
     model = daskdr.IndexClassifierCV(max_rows=2000).fit(X, random.random(len(X)) < chances)
     np.testing.assert_allclose(model.predict_proba(X)[:, 1], chances, atol=0.02)
+
+
+def test_a_parameter_of_the_reducer_implies_the_pipeline():
+    table, noise = normals()
+    table = table.assign(y=table.a + 0.3 * noise, w=table.b + 0.3 * np.roll(noise, 1))
+    analysis = daskdr.analyze(table, ["y", "w"], components=2, set={"multivariate": "complete"})
+    (second,) = analysis.other_targets
+    assert analysis.summary["method"] == "sir"
+    assert analysis.summary["formulas"] == second.summary["formulas"]

@@ -45,7 +45,7 @@ class LassoSelector(Selector):
     ----------
     Wang & Yin (2011), Computational Statistics & Data Analysis.
 
-    Ni, Cook & Tsai (2005), Biometrika 92, 242.
+    Ni, Cook & Tsai (2005), Biometrika.
 
     Examples
     --------
