@@ -20,7 +20,7 @@ WAVE_SHARE = 3
 WAVE_RATE = 3.0
 """The sines' frequency for a unit weight, which sets how fast training changes them."""
 
-_TILE_ROWS = 256
+_TILE_ROWS = 512
 # Inputs level off beyond this many deviations, so that no row can drive a network far.
 _REACH = 5.0
 

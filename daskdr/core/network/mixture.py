@@ -11,6 +11,7 @@ from daskdr.core.arrays import Array
 from daskdr.core.jit import summing_kernel, summing_routine
 
 _MODE_STEPS = 40
+_REACH = 6.0
 _MOST_ROOT_STEPS = 60
 
 
@@ -25,7 +26,14 @@ class Mixture:
     def cdf(self, y: Array) -> Array:
         """(rows, m), to within 2e-7, for y of that shape or (1, m)."""
         probabilities = np.zeros((len(self.means), y.shape[1]))
-        _add_cdf(self.weights, self.means, self.deviations, np.array(y, order="C"), probabilities)
+        spans = np.zeros((2, *self.means.shape), np.intp)
+        spans[1] = y.shape[1]
+        if len(y) == 1 and (np.diff(y) >= 0).all():
+            # On a grid, each part changes over only some of the points.
+            reach = _REACH * self.deviations
+            spans = np.searchsorted(y[0], [self.means - reach, self.means + reach])
+        parts = self.weights, self.means, self.deviations
+        _add_cdf(*parts, np.array(y, order="C"), spans, probabilities)
         return np.minimum(probabilities, 1, out=probabilities)
 
     def quantiles(self, levels: Array) -> Array:
@@ -71,13 +79,19 @@ def _normal(z: float) -> tuple[float, float]:
 
 
 @summing_kernel
-def _add_cdf(weights: Array, means: Array, deviations: Array, y: Array, total: Array) -> None:
+def _add_cdf(
+    weights: Array, means: Array, deviations: Array, y: Array, spans: Array, total: Array
+) -> None:
     for row in range(len(means)):
-        values, out = y[min(row, len(y) - 1)], total[row]
         for part in range(means.shape[1]):
             weight, mean, scale = weights[row, part], means[row, part], 1 / deviations[row, part]
+            start, stop = spans[0, row, part], spans[1, row, part]
+            values, out = y[min(row, len(y) - 1), start:stop], total[row, start:stop]
             for i in range(len(out)):
                 out[i] += weight * _normal((values[i] - mean) * scale)[0]
+            above = total[row, stop:]
+            for i in range(len(above)):
+                above[i] += weight
 
 
 @summing_kernel

@@ -151,7 +151,7 @@ class Terms:
         texts = []
         for j, kind, label in zip(self.predictors, self.kinds, self.labels, strict=True):
             name, fill = names[j], repr(float(self.fills[j]))
-            is_text = j in categories and self.labels[self.predictors.searchsorted(j)][0] in "\"'"
+            is_text = j in categories and self.labels[self.predictors.searchsorted(j)][0] == '"'
             absent = f"isnan({name} == '')" if is_text else f"isnan({name})"
             if kind == VALUE:
                 text = f"where({name} == 0, {fill}, {values[j]})" if j in zeros else values[j]

@@ -29,8 +29,11 @@ class Folds:
     groups: Array
 
     @staticmethod
-    def of(keys: Array, weights: Array, most_training: int) -> Folds:
-        """Split rows that are in random order, so that equal `keys` share a fold."""
+    def of(keys: Array, weights: Array, most_training: int, scored: Array | None = None) -> Folds:
+        """Split rows that are in random order, so that equal `keys` share a fold.
+
+        If a mask of the `scored` rows is given, the others are only trained on.
+        """
         groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)[1:]
         n_folds = min(N_FOLDS, len(sizes))
         # Dealing the groups by size gives folds of like size, even when groups are few.
@@ -40,7 +43,11 @@ class Folds:
         validation: list[Array] = []
         for fold in range(n_folds):
             training.append(np.flatnonzero(folds != fold)[:most_training])
-            validation.append(np.flatnonzero(folds == fold)[:_MOST_PER_FOLD])
+            validation.append(
+                np.flatnonzero((folds == fold) & (True if scored is None else scored))[
+                    :_MOST_PER_FOLD
+                ]
+            )
             rows = np.concatenate(validation)
             if len(rows) >= _ENOUGH_ROWS and len(np.unique(groups[rows])) >= _ENOUGH_ROWS // 10:
                 break

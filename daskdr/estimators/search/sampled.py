@@ -21,6 +21,7 @@ from daskdr.estimators.search.ranking import Candidate
 _MOST_TRAINING_ROWS = 16_000
 # Among thousands of columns, this share look long-tailed by chance. That is not worth a search.
 _FEWEST_CHANGED = 0.005
+_FEWEST_GAPS, _MOST_UNSCORED = 10, 0.05
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,15 @@ class LeadingRows:
         return problem.take(slice(self.most_training * 5 // 4))
 
     def folds(self, problem: Problem) -> Folds:
-        """The folds of one of their problems."""
-        return Folds.of(self.rows.keys, problem.weights, self.most_training)
+        """The folds of one of their problems.
+
+        No fold can learn a gap that only a few rows have, so those rows' errors would be large
+        and down to luck. They are not scored, unless that would leave out many.
+        """
+        gaps = np.isnan(self.rows.x)
+        unlearnt = gaps[:, gaps.sum(axis=0) < _FEWEST_GAPS].any(axis=1)
+        scored = ~unlearnt if unlearnt.mean() < _MOST_UNSCORED else None
+        return Folds.of(self.rows.keys, problem.weights, self.most_training, scored)
 
 
 class SampledSearch:

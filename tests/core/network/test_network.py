@@ -69,6 +69,9 @@ def test_a_mixture_agrees_with_scipy():
     exact = (PARTS[0][..., None] * parts.cdf(quantiles[:, None])).sum(axis=1)
     np.testing.assert_allclose(exact, np.tile(levels, (50, 1)), atol=4e-7)
     np.testing.assert_allclose(mixture.cdf(quantiles), exact, atol=2e-7)
+    points = np.linspace(-3, 3, 50)[None]
+    exact = (PARTS[0][..., None] * parts.cdf(points)).sum(axis=1)
+    np.testing.assert_allclose(mixture.cdf(points), exact, atol=2e-7)
     grid = np.column_stack([mixture.mode(), np.tile(np.linspace(-4, 4, 4000), (50, 1))])
     densities = (PARTS[0][..., None] * parts.pdf(grid[:, None])).sum(axis=1)
     assert (densities[:, 0] > 0.98 * densities.max(axis=1)).all()

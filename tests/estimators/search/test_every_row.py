@@ -8,6 +8,7 @@ from sklearn.base import clone
 
 import daskdr
 from daskdr import IndexClassifierCV, IndexRegressionCV, InputError, open_catalog
+from tests.cli.galaxies import galaxies
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskdr.errors.DaskdrWarning")
 
@@ -205,3 +206,10 @@ def test_intervals_widen_beyond_the_training_rows():
     assert covered(model, rows, np.exp(0.5 * rows.a)).all()
     assert model.predict_outside(rows).tolist() == [0, 1, 1]
     assert model.predict_std(rows)[0] < 0.06
+
+
+def test_a_gap_in_a_row_or_two_does_not_sway_the_choice():
+    table = galaxies(1200)
+    model = IndexRegressionCV().fit(table.loc[:, "g":"noise2"], table.rate)
+    assert model.model_.used_names == ["g", "r", "mass"]
+    assert model.best_params_["n_curves"] == 1
