@@ -123,7 +123,8 @@ def elimination_order(problem: Problem, products: Array, metric: Array) -> Array
             if len(own) > 1:
                 # Many columns take up more by chance alone.
                 both = np.ix_(own, own)
-                ranks[owner] = np.vdot(invert(covariance[both]), metric[both]) / np.sqrt(len(own))
+                together = np.vdot(invert(covariance[both]), metric[both]) / np.sqrt(len(own))
+                ranks[owner] = max(together, costs[own].max())
         order.append(min(left, key=lambda owner: (owner in held, ranks[owner])))
         own = left.pop(order[-1])
         shares = covariance[:, own] @ invert(covariance[np.ix_(own, own)])

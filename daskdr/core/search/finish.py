@@ -25,6 +25,8 @@ from daskdr.core.search.uncertainty import sampled_moves
 
 _STEPS = 6
 _TOLERANCE = 3e-4
+# A column of noise lowers the deviance by up to about this much.
+_CHANCE = 4.0
 
 
 @dataclass(frozen=True)
@@ -86,11 +88,20 @@ def from_directions(
 
 
 def pruned(problem: Problem, model: Model, count: int, move: bool) -> tuple[Model, Array]:
-    """The model on the `count` predictors that it needs most, and the predictors, best first."""
+    """The model on at most `count` predictors, and the predictors from most to least needed."""
     dropped: list[int] = []
-    for fewer in columns.column_counts(model.most_when_pruned(problem), count):
-        before = _ranked(problem, model, move)
-        model = fewer_columns(problem, model, fewer, move)
+    least = max(len(np.unique(problem.predictors[problem.held])), 1)
+    for fewer in columns.column_counts(model.most_when_pruned(problem), least):
+        if fewer < count and not dropped:
+            break
+        before, smaller = _ranked(problem, model, move), fewer_columns(problem, model, fewer, move)
+        # Folds that rank the predictors differently need more of them than all the rows do.
+        if (
+            fewer < count
+            and _deviance(problem, smaller, model) > _deviance(problem, model, model) + _CHANCE
+        ):
+            break
+        model = smaller
         dropped = [*before[~np.isin(before, problem.predictors[model.used])], *dropped]
     return model, np.array(list(dict.fromkeys([*_ranked(problem, model, move), *dropped])))
 
@@ -148,6 +159,12 @@ def signs(directions: Array, spreads: Array) -> Array:
     """The sign for each direction that makes its weightiest coefficient positive."""
     sized = directions * spreads[:, None]
     return np.where(sized.max(axis=0) >= -sized.min(axis=0), 1, -1)
+
+
+def _deviance(problem: Problem, model: Model, yardstick: Model) -> float:
+    """That of `model`, in units of the noise about the `yardstick`."""
+    scores = model.fit.link.scores(problem.x @ model.directions)
+    return problem.robust().deviance(scores, yardstick.fit)
 
 
 def _nearest(problem: Problem, span: Array, positions: Array) -> Array:

@@ -110,7 +110,8 @@ class NetworkSearch:
             trials = [[self._of(each[:count]) for each in orders] for count in counts]
         sizes = [(min(self.n_indices, len(t[0].T)), n) for t, n in zip(trials, counts, strict=True)]
         ladder = self._descend(network, trials, sizes, "fewer columns")
-        by_columns, rung = [each.outcome for each in ladder], self._smallest(ladder)
+        by_columns, sound = [each.outcome for each in ladder], self._sound(ladder)
+        rung = sound[self._ranking.first_that_ties(list(sound)[::-1])]
         n_columns, n_indices = (rung.outcome.parameters[n] for n in ("n_columns", "n_components"))
 
         axes = self._axes(network := rung.validated.network)
@@ -118,7 +119,9 @@ class NetworkSearch:
         trials = [[each[:, :count] for each in axes] for count in counts]
         ladder = self._descend(network, trials, [(n, n_columns) for n in counts], "fewer indices")
         self.outcomes = [*by_columns, *(each.outcome for each in ladder)]
-        rung = self._smallest(ladder)
+        # Spare indices cost a user nothing, and the final network makes more of them than these.
+        sound = self._sound(ladder)
+        rung = sound[self._ranking.best(list(sound))]
         n_indices = rung.outcome.parameters["n_components"]
         directions = self.basis @ self._spread.axes(np.mean(metrics, axis=0))[:, :n_indices]
         return Shrunk(
@@ -198,8 +201,8 @@ class NetworkSearch:
         )
         return [each for result in results for each in result]
 
-    def _smallest(self, ladder: Sequence[_Rung]) -> _Rung:
-        """The last rung that is as good as the first, in its means and in its distributions."""
+    def _sound(self, ladder: Sequence[_Rung]) -> dict[Outcome, _Rung]:
+        """The rungs that are as good as the first, in their means and in their distributions."""
         folds, full = self._folded.folds, ladder[0]
 
         def is_sound(rung: _Rung) -> bool:
@@ -209,6 +212,4 @@ class NetworkSearch:
             )
             return self._ranking.ties(rung.outcome, full.outcome) and not is_blunter
 
-        sound = [each for each in ladder if is_sound(each)]
-        best = self._ranking.best([each.outcome for each in sound])
-        return [each for each in sound if self._ranking.ties(each.outcome, best)][-1]
+        return {each.outcome: each for each in ladder if is_sound(each)}

@@ -128,7 +128,7 @@ class Ranking:
         """Whether `candidate` is no worse than `best`, but for noise."""
         return self.folds.ties(self._tempered(candidate.losses), self._tempered(best.losses))
 
-    def first_that_ties(self, rivals: Sequence[Candidate]) -> Candidate:
+    def first_that_ties(self, rivals: Sequence[Rival]) -> Rival:
         """The earliest that ties with the best of them."""
         best = self.best(rivals)
         return next(each for each in rivals if self.ties(each, best))
