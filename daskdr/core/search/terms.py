@@ -186,7 +186,7 @@ def _fills(values: Array, gaps: Array) -> Array:
     expected = scaled - scaled @ precision / precision.diagonal()
     leans = (expected * gaps).sum(axis=0) / (gaps.sum(axis=0) + 10)
     places = ndtr(np.clip(_LEAN * leans, -_MOST_LEAN, _MOST_LEAN)) * (len(values) - 1)
-    return np.take_along_axis(np.sort(values, axis=0), places.round().astype(int)[None], 0)[0]
+    return np.asarray(np.sort(values, axis=0)[places.round().astype(int), np.arange(len(places))])
 
 
 def _zeros_apart(x: Array) -> Array:

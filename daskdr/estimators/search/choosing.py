@@ -129,11 +129,11 @@ class ModelSearch:
         if self._rival:
             self._choose_network(self._rival)
         if not self.found_signal:
-            self.chosen, first = self.ranking.mean, int(self.order[0])
+            self.chosen = self.ranking.mean
             self.choices = {
                 "treatment": self.treatment,
                 "share": 0.0,
-                "curves": {"features": [first]},
+                "curves": {"features": self.order[:1].tolist()},
             }
 
     @property
@@ -164,7 +164,8 @@ class ModelSearch:
     def _grow_curves(self, network: NetworkSearch | None) -> Candidate:
         candidates, most = self.search.candidates, min(self._most_indices, _MOST_CURVE_INDICES)
         contenders = candidates.begin(start_names(candidates.problem), allow_unrefined=True)
-        candidates.grow(contenders, 1, most, network and network.outcome(network.ensemble()[1], 0))
+        rival = network.outcome(network.ensemble()[1], 0) if network else None
+        candidates.grow(contenders, 1, most, rival)
         candidates.follow_wave(most)
         candidates.sharpen()
         grown = candidates.simplest(1)

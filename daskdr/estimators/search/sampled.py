@@ -71,7 +71,7 @@ class LeadingRows:
         and down to luck. They are not scored, unless that would leave out many.
         """
         gaps = np.isnan(self.rows.x)
-        unlearnt = gaps[:, gaps.sum(axis=0) < _FEWEST_GAPS].any(axis=1)
+        unlearnt = np.asarray(gaps[:, gaps.sum(axis=0) < _FEWEST_GAPS].any(axis=1))
         scored = ~unlearnt if unlearnt.mean() < _MOST_UNSCORED else None
         return Folds.of(self.rows.keys, problem.weights, self.most_training, scored)
 

@@ -1,5 +1,7 @@
 """The default model on gaps, categories, limits and errors, and on rows beyond its sample."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -213,3 +215,13 @@ def test_a_gap_in_a_row_or_two_does_not_sway_the_choice():
     model = IndexRegressionCV().fit(table.loc[:, "g":"noise2"], table.rate)
     assert model.model_.used_names == ["g", "r", "mass"]
     assert model.best_params_["n_curves"] == 1
+
+
+def test_a_wide_table_needs_no_square_matrix_of_its_columns():
+    x = np.random.default_rng(0).normal(size=(80, 4000))
+    tracemalloc.start()
+    model = IndexRegressionCV(max_components=1).fit(x, x[:, 5] + 0.1 * x[::-1, 0])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 4000**2
+    assert model.support_[5]
