@@ -15,7 +15,7 @@ from daskdr.core.search.refine import with_fresh_knots
 # `NARROWED` combinations of them or choices among them.
 MOST_DIRECT, _MOST_DIRECT_COLUMNS = 80, 200
 NARROWED = 48
-_COMPARED_ROWS = 4000
+_COMPARED_ROWS, _SLAB_COLUMNS = 4000, 256
 _RIDGES = np.geomspace(1e-7, 10, 33)
 
 
@@ -33,21 +33,19 @@ def selection(problem: Problem, columns: Array) -> Array:
 def regularised_basis(problem: Problem, ridged: bool) -> Array:
     """The leading principal components; if `ridged`, fewer, after each target's ridge fit."""
     x, targets = _weighted(problem, problem.x), _weighted(problem, problem.targets)
-    if len(x) < x.shape[1]:
-        values, scores = eigh(x @ x.T)
-        axes = x.T @ scores
-    else:
-        values, axes = eigh(x.T @ x)
+    is_short = len(x) < x.shape[1]
+    values, vectors = eigh(x @ x.T if is_short else x.T @ x)
     kept = np.flatnonzero(values > 1e-12 * values[-1])[::-1]
     if not len(kept):
         return np.eye(x.shape[1], 1)
-    values, axes = values[kept], axes[:, kept] / np.linalg.norm(axes[:, kept], axis=0)
+    # The axes of a wide table would be as large as itself, so only the rows' scores are held.
+    values = values[kept]
+    scores = vectors[:, kept] if is_short else x @ (vectors[:, kept] / np.sqrt(values))
     # Minor components keep a smaller scale, so that the prior starts by trusting them less.
     scales = (values[:NARROWED] * values[0]) ** 0.25 / np.sqrt(len(x))
-    components: Array = axes[:, :NARROWED] / scales
+    components: Array = x.T @ scores[:, :NARROWED] / (np.sqrt(values[:NARROWED]) * scales)
     if not ridged:
         return components
-    scores = x @ axes / np.sqrt(values)
     projected, errors = scores.T @ targets, []
     for ridge in values[0] * _RIDGES:
         shrinkage = values / (values + ridge)
@@ -55,7 +53,7 @@ def regularised_basis(problem: Problem, ridged: bool) -> Array:
         residuals = (targets - scores @ (shrinkage[:, None] * projected)) / left[:, None]
         errors.append(np.abs(residuals).sum())
     ridge = values[0] * _RIDGES[np.argmin(errors)]
-    slopes = axes @ (projected * (np.sqrt(values) / (values + ridge))[:, None])
+    slopes = x.T @ (scores @ (projected / (values + ridge)[:, None]))
     slopes /= np.maximum((problem.x @ slopes).std(axis=0), 1e-12)
     return np.hstack([slopes, components[:, : NARROWED // 4]])
 
@@ -64,7 +62,9 @@ def screened_columns(problem: Problem) -> Array:
     """Columns that predict the targets together in a line, or alone along any curve."""
     together = _forward(problem, problem.targets, min(NARROWED // 2, len(problem.x) // 8 + 1))
     centred = problem.targets - problem.targets.mean(axis=0)
-    alone = np.argsort(-explained_by_bins(problem.x, centred), kind="stable")
+    slabs = np.array_split(problem.x, problem.x.shape[1] // _SLAB_COLUMNS + 1, axis=1)
+    explained = np.concatenate([explained_by_bins(slab, centred) for slab in slabs])
+    alone = np.argsort(-explained, kind="stable")
     return np.union1d(np.append(together, np.flatnonzero(problem.held)), alone[: NARROWED // 4])
 
 
@@ -82,10 +82,11 @@ def missed_columns(problem: Problem, fit: IndexFit, basis: Array) -> Array:
         scales, residuals = problem.working(scores, output, fit)
         pulls += (scales**2 * residuals)[:, None] * fit.link.gradients(indices, output)
     inside = np.linalg.qr(np.column_stack([np.ones(len(indices)), problem.x @ basis]))[0]
-    outside = problem.x - inside @ (inside.T @ problem.x)
-    variances = (outside**2).T @ pulls**2
+    outside = -inside @ (inside.T @ problem.x)
+    outside += problem.x
+    sums, variances = outside.T @ pulls, np.square(outside, out=outside).T @ pulls**2
     variances += 1e-9 * variances.max() + 1e-300
-    strengths = ((outside.T @ pulls) ** 2 / variances).max(axis=1)
+    strengths = (sums**2 / variances).max(axis=1)
     strongest: Array = np.argsort(-strengths, kind="stable")[: NARROWED // 8]
     return np.asarray(strongest[strengths[strongest] > 2 * np.log(len(strengths))])
 
@@ -171,7 +172,9 @@ def _influence(problem: Problem, fit: IndexFit, indices: Array) -> Array:
 
 
 def _centred(values: Array, weights: Array) -> Array:
-    return np.asarray((values - weights @ values / weights.sum()) * np.sqrt(weights)[:, None])
+    centred: Array = values - weights @ values / weights.sum()
+    centred *= np.sqrt(weights)[:, None]
+    return centred
 
 
 def _weighted(problem: Problem, values: Array) -> Array:

@@ -17,6 +17,8 @@ from daskdr.estimators.search.ranking import Candidate, Outcome, Ranking
 
 # Below this many values, a stage takes less time than threads lose in taking turns.
 _QUICK_VALUES = 25_000
+# Above this many, each task holds copies so large that threads take turns too.
+_BULKY_VALUES = 2**23
 
 
 class CandidateSearch:
@@ -160,9 +162,9 @@ class CandidateSearch:
         return [self.ranking.enter(r.recipe, f) for r, f in zip(contenders, results, strict=True)]
 
     def _run(self, task: Callable[..., Any], jobs: list[list[Any]], what: str) -> list[list[Any]]:
-        quick = self.n_rows * self.n_columns < _QUICK_VALUES
+        in_turn = not _QUICK_VALUES <= self.n_rows * self.n_columns <= _BULKY_VALUES
         flat = [job for folds in jobs for job in folds]
-        results = iter(fan_out(task, self.folded, flat, label=f"Trying {what}", quick=quick))
+        results = iter(fan_out(task, self.folded, flat, label=f"Trying {what}", quick=in_turn))
         return [[next(results) for _ in folds] for folds in jobs]
 
     def _still_contending(self, contenders: list[Candidate], margin: float) -> list[Candidate]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -90,7 +90,8 @@ class Ranking:
         self.folds = folded.folds
         self.candidates: list[Candidate] = []
         problem = next(iter(folded.problems.values()))
-        self._held_out = problem.take(np.concatenate(self.folds.validation))
+        without_x = replace(problem, x=problem.x[:, :0], owners=problem.predictors)
+        self._held_out = without_x.take(np.concatenate(self.folds.validation))
         means = [
             np.tile(np.average(problem.targets[rows], 0, problem.weights[rows]), (len(others), 1))
             for rows, others in zip(self.folds.training, self.folds.validation, strict=True)

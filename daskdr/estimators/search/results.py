@@ -1,6 +1,7 @@
 """What a search tried, as tables: dictionaries of equally long arrays."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +15,9 @@ class ResultTables:
 
     def __init__(self, ranking: Ranking, rows: Observations) -> None:
         self._ranking = ranking
-        self._held_out = rows.take(np.concatenate(ranking.folds.validation))
+        self._held_out = replace(rows, x=rows.x[:, :0]).take(
+            np.concatenate(ranking.folds.validation)
+        )
 
     def everything(self, outcomes: Sequence[Outcome], chosen: Outcome) -> dict[str, Array]:
         """The mean, then each of the `outcomes`."""
