@@ -36,6 +36,8 @@ class FittedModel:
         The target's mean and distribution given the indices.
     state_noise : StateNoise or None
         Widens the distributions of rows with a gap or a level that the link knows little about.
+    index_labels : list of str or None
+        The names of the indices, if they are only some of another model's.
     """
 
     inputs: Inputs
@@ -44,6 +46,7 @@ class FittedModel:
     directions: Directions | None
     link: Link
     state_noise: StateNoise | None = None
+    index_labels: list[str] | None = None
 
     @staticmethod
     def of_link(inputs: Inputs, link: Link) -> FittedModel:
@@ -63,7 +66,8 @@ class FittedModel:
     @property
     def index_names(self) -> list[str]:
         """What the indices are called. A model without directions has none to show."""
-        return index_names(0 if self.directions is None else len(self.directions.components))
+        count = 0 if self.directions is None else len(self.directions.components)
+        return list(self.index_labels or index_names(count))
 
     def terms(self, names: list[str] | None = None) -> list[str]:
         """Each term as an expression, in the used features' own spelling or in these `names`."""

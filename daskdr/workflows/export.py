@@ -64,7 +64,7 @@ def export_equation(model: GivenModel, output: PathLike, *, overwrite: bool = Fa
     if not isinstance(found, Equation):
         text = {".tex": _table_by, ".py": _module_by, ".sql": _queries_by}[ending](found)
     elif ending == ".tex":
-        text = f"% ${found.latex()}$\n{found.latex_table()}"
+        text = f"% ${found.latex()}$\n{_index_comments(found.model)}{found.latex_table()}"
     else:
         text = found.python() if ending == ".py" else f"{found.sql()}\n"
     write_text(output, text, overwrite=overwrite)
@@ -150,6 +150,12 @@ def _equations(model: GivenModel) -> Equation | Mapping[Any, Equation]:
             f"{option('method', 'equation')}."
         )
     return found
+
+
+def _index_comments(model: FittedModel) -> str:
+    """What the indices in an equation stand for. No line break in a name can end a comment."""
+    lines = (f"where {name} = {model.formula(k, 6)}" for k, name in enumerate(model.index_names))
+    return "".join(f"% {' '.join(line.splitlines())}\n" for line in lines)
 
 
 def _table_by(equations: Mapping[Any, Equation]) -> str:

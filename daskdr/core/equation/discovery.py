@@ -22,7 +22,7 @@ from daskdr.core.equation.features import (
     spans_a_ratio,
 )
 from daskdr.core.equation.fitting import Fit, Target, fit_form
-from daskdr.core.equation.forms import Form
+from daskdr.core.equation.forms import Form, oriented
 from daskdr.core.equation.growth import SearchSpace
 from daskdr.core.equation.screening import promising_columns
 from daskdr.core.equation.search import CONSTANT_COST, FormSearch
@@ -330,7 +330,7 @@ def _validated_front(rows: SampledRows, search: FormSearch) -> tuple[list[Candid
     held_out: list[HeldOut] = []
     least = math.inf
     for fit in search.front():
-        each, scores = _validate(rows, fit.form, search.log_target, fit.variance)
+        each, scores = _validate(rows, oriented(fit.form), search.log_target, fit.variance)
         deviances = target.deviances(scores, each.variance)
         deviance = float(target.weights @ deviances)
         if not front or (deviance < least and search.bounds.admit(each.form)):

@@ -45,6 +45,8 @@ SHAPES = {
     # The floor keeps the tails clear of subnormal numbers, on which arithmetic is slow.
     "bump": Shape(lambda u: np.exp(np.maximum(-0.5 * u * u, -80)), lambda u, value: -u * value),
 }
+# The factor that an even or an odd shape gains when its index is negated.
+_PARITIES = {"identity": -1, "square": 1, "cube": -1, "reciprocal": -1, "bump": 1}
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,11 @@ class Index:
         if ONE in self.slopes:
             return self.slopes[ONE]
         return sum(slope * feature.pivot for feature, slope in self.slopes.items())
+
+    @property
+    def leading(self) -> Feature:
+        """The feature that moves it most."""
+        return max(self.features, key=lambda each: abs(self.slopes[each]) * each.spread)
 
     def scaled(self, factor: float, shift: float | None = None) -> Index:
         """The index times `factor`, with every slope free. With a `shift`, it has an offset."""
@@ -270,6 +277,32 @@ def tidy(form: Form) -> Form:
     )
 
 
+def oriented(form: Form) -> Form:
+    """The same function, with each index's leading slope positive if its shapes allow that."""
+    for number, index in enumerate(form.indices):
+        # `tidy` has settled the sign of an index in which it fixed a slope.
+        if number and not index.fixed and index.slopes[index.leading] < 0:
+            form = _reflected(form, number) or form
+    return form
+
+
+def _reflected(form: Form, number: int) -> Form | None:
+    """The same function with an index negated, or None if that would take more constants."""
+    plane, terms = form.plane, []
+    for amplitude, factors in form.terms:
+        shapes = [shape for shape, i in factors if i == number]
+        if shapes == ["sigmoid"] and len(factors) == 1 and ONE in plane.free:
+            # A sigmoid of u is one minus that of -u.
+            plane, amplitude = plane.scaled(1.0, amplitude), -amplitude
+        elif set(shapes) <= _PARITIES.keys():
+            amplitude *= math.prod(_PARITIES[shape] for shape in shapes)
+        else:
+            return None
+        terms.append(Term(amplitude, factors))
+    negated = form.indices[number].scaled(-1.0)
+    return replace(form.with_index(0, plane).with_index(number, negated), terms=tuple(terms))
+
+
 def _without_freedom(index: Index, shapes: set[str]) -> tuple[Index, dict[str, float]]:
     """Fix the offset or scale that amplitudes can absorb. Also returns what each shape absorbs."""
     if shapes == {"exp"}:
@@ -280,8 +313,7 @@ def _without_freedom(index: Index, shapes: set[str]) -> tuple[Index, dict[str, f
         return Index(index.slopes), dict.fromkeys(shapes, 1.0)
     if len(index.fixed - {ONE}) > 1:
         return index, dict.fromkeys(shapes, 1.0)
-    sizes = {feature: abs(index.slopes[feature]) * feature.spread for feature in index.features}
-    leading = max(sizes, key=sizes.__getitem__)
+    leading = index.leading
     scale = index.slopes[leading] or 1.0
     scale = abs(scale) if "hinge" in shapes else scale
     slopes = {feature: slope / scale for feature, slope in index.slopes.items()}

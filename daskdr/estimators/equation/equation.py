@@ -175,7 +175,8 @@ class Equation:
         """
         if not (isinstance(name, str) and name.isidentifier()) or keyword.iskeyword(name):
             raise InputError(f"name must be a Python identifier, such as 'sfr'; not {name!r}.")
-        return NumPy().function(name, self._exact)
+        gives = "equation" if self.model.inputs.classes is None else "log odds"
+        return NumPy().function(name, self._exact, gives)
 
     def latex_table(self) -> str:
         """The constants, their errors and the scatter, for a paper.

@@ -391,8 +391,8 @@ def closed_form(
     Returns
     -------
     Equation
-        It is printed in ``index_1``, ``index_2``, ...; its exact forms and `predict` take the
-        catalog's own columns.
+        It is printed in the model's ``index_1``, ``index_2``, ...; its exact forms and `predict`
+        take the catalog's own columns.
 
     Examples
     --------
@@ -419,9 +419,8 @@ def closed_form(
     directions = model.directions
     directions = replace(directions, components=directions.components[found.model.used])
     inputs: Inputs = replace(model.inputs, n_samples=found.n_samples)
-    return replace(
-        found, model=replace(model, inputs=inputs, directions=directions, link=found.model.link)
-    )
+    model = replace(model, inputs=inputs, directions=directions, link=found.model.link)
+    return replace(found, model=replace(model, index_labels=found.model.used_names))
 
 
 def _listed(columns: Columns) -> list[str | int]:

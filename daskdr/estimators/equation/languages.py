@@ -21,6 +21,8 @@ Written = tuple[str, int]
 
 def plain_number(value: float) -> str:
     """The shortest text that reads back as the same number."""
+    if float(short := f"{value:g}") == value:
+        return short
     return str(int(value)) if float(value).is_integer() and abs(value) < 1e15 else repr(value)
 
 
@@ -94,8 +96,8 @@ class NumPy(Language):
         super().__init__()
         self.variables: dict[tuple[str, bool], str] = {}
 
-    def function(self, name: str, tree: Node) -> str:
-        """The source of a module that defines the function."""
+    def function(self, name: str, tree: Node, gives: str) -> str:
+        """The source of a module that defines the function, and says what it `gives`."""
         result = self.write(tree)
         lines = [
             f"{local} = np.char.strip(np.asarray(table[{column!r}]).astype(str))"
@@ -103,7 +105,7 @@ class NumPy(Language):
             else f"{local} = np.ma.filled(np.ma.asarray(table[{column!r}], float), np.nan).T"
             for (column, is_text), local in self.variables.items()
         ]
-        docstring = '"""The equation, for a DataFrame, an astropy Table or a dict of columns."""'
+        docstring = f'"""The {gives}, for a DataFrame, an astropy Table or a dict of columns."""'
         body = "".join(f"    {line}\n" for line in [docstring, *lines, f"return {result}"])
         return f"import numpy as np\n\n\ndef {name}(table):\n{body}"
 

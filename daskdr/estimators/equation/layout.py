@@ -70,8 +70,11 @@ class _Writer:
             return total([*slopes, *terms, *offset])
         pivots |= self._overflows(plane, _LN10)
         others = Index({f: s for f, s in plane.slopes.items() if f.kind != "log"})
+        breaks = [self._broken_power(i + 1, term) for i, term in enumerate(self.form.terms)]
+        terms = [term for term, broken in zip(terms, breaks, strict=True) if not broken]
         exponent = [*self._offset(0, plane, pivots), *self._slopes(0, others, pivots), *terms]
         powers, divisors = self._powers(0, plane, pivots, 1.0)
+        powers += filter(None, breaks)
         scale = [call("**", 10, total(exponent))] if exponent else []
         return product([*scale, *powers], divisors)
 
@@ -195,8 +198,8 @@ class _Writer:
             width = self._constant((i, feature), f"u{i} width", 1 / abs(slope))
             falls = sign * slope < 0 and shapes != ["bump"]
             return call("/", _negative(shifted) if falls else shifted, width)
-        if sign < 0 and len(shapes) > 1:
-            return call("-", self._argument(i))
+        if len(shapes) > 1 and sign * index.slopes[index.leading] < 0:
+            return call("-", self._argument(i, -sign))
         pivots = not self.layout.exact
         return total([*self._slopes(i, index, pivots, sign), *self._offset(i, index, pivots, sign)])
 
@@ -208,6 +211,15 @@ class _Writer:
         feature, slope, centre = found
         exponent = self._constant((i, feature), f"u{i} exponent", sign * slope / _LN10)
         return call("**", call("/", self.layout.leaves[feature.column], centre), exponent)
+
+    def _broken_power(self, position: int, term: Term) -> Node | None:
+        """Ten to the power of a term, if that is a power law on one side of a break, for print."""
+        (shape, i), *others = term.factors
+        is_hinge = shape == "hinge" and not others and not self.layout.exact
+        if not is_hinge or (argument := self._argument(i)).kind != "log10":
+            return None
+        exponent = self._constant(position, f"amplitude {position}", term.amplitude)
+        return call("**", call("maximum", argument.operands[0], 1), exponent)
 
     def _term(self, position: int, term: Term) -> Node:
         amplitude, parts, divisors = term.amplitude, [], []

@@ -102,6 +102,7 @@ _MODEL = [
         directions=value(),
         link=value(),
         state_noise=value(),
+        index_labels=value(),
     ),
     Kind("state_noise", StateNoise, base=value(), by_term=array("term"), logarithmic=value()),
     Kind(

@@ -251,6 +251,7 @@ def test_the_classifier_gives_log_odds():
     np.testing.assert_allclose(model.predict_proba(X)[:, 1], 1 / (1 + np.exp(-found)))
     np.testing.assert_allclose(model.equation_.predict(X), model.predict_proba(X)[:, 1])
     assert str(model.equation_).startswith("log odds of y == 'red' = ")
+    assert "The log odds" in model.equation_.python()
 
 
 def test_a_fitted_link_gets_a_closed_form():
@@ -261,6 +262,42 @@ def test_a_fitted_link_gets_a_closed_form():
     assert equation.scatter < 0.06
     exact = eval(equation.expression(), {**vars(np), **X})
     np.testing.assert_allclose(equation.predict(X), exact, 1e-9, 1e-12)
+
+
+def test_a_closed_form_keeps_the_numbers_of_the_indices(tmp_path):
+    X, rng = frame(400, columns="abc")
+    model = dd.IndexRegression(reducer=dd.SIR(n_components=3)).fit(X, X["a"] + X["b"] ** 3)
+    indices = np.asarray(model.transform(X))
+    y = 2 * indices[:, 2] + rng.normal(0, 0.5, 400)
+    dd.save(dd.closed_form(model, X, y), tmp_path / "e.zarr")
+    equation = dd.load(tmp_path / "e.zarr")
+    assert equation.columns == ["index_3"]
+    printed = eval(equation.expression(17), {"index_3": indices[:, 2]})
+    np.testing.assert_allclose(equation.predict(X), printed, 1e-9, 1e-12)
+    definition = dd.export_equation(equation, tmp_path / "e.tex").splitlines()[1]
+    defined = eval(definition.removeprefix("% where index_3 = "), dict(X.items()))
+    np.testing.assert_allclose(defined, indices[:, 2], atol=1e-4)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_leading_slope_of_a_sigmoid_is_positive(sign):
+    X, rng = frame(600, columns="ab")
+    y = 1 + 2 / (1 + np.exp(sign * (3 * X["a"] - 2 * X["b"]))) + rng.normal(0, 0.05, 600)
+    constants = dd.EquationRegression().fit(X, y).equation_.constants["value"]
+    # The sigmoid is printed as 1/(1 + exp(-u)).
+    found = constants[["u1 a", "u1 b", "amplitude 1"]]
+    np.testing.assert_allclose(found, [-3, 2, -2 * sign], 0.05)
+
+
+def test_a_broken_power_law_is_printed_in_powers():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"mass": 10 ** rng.uniform(8.5, 11.5, 600)})
+    ratio = X["mass"] / 2e10
+    y = np.minimum(ratio, ratio**0.2) * 10 ** rng.normal(0, 0.05, 600)
+    equation = dd.EquationRegression().fit(X, y).equation_
+    assert re.search(r"\(mass/\de\+\d+\)\*\*.*maximum\(.*, 1\)\*\*\(-0.8\)", equation.expression(1))
+    printed = eval(equation.expression(17), {"maximum": np.maximum, **X})
+    np.testing.assert_allclose(equation.predict(X), printed, 1e-9)
 
 
 def test_the_main_sequence_has_the_slope_of_a_line_fit(shared):

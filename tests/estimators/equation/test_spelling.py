@@ -12,7 +12,7 @@ from matplotlib.mathtext import MathTextParser
 
 import daskdr as dd
 from daskdr.core.equation.features import ONE, Feature
-from daskdr.core.equation.forms import SHAPES, Factor, Form, Index, tidy
+from daskdr.core.equation.forms import SHAPES, Factor, Form, Index, oriented, tidy
 from daskdr.core.equation.link import EquationLink
 from daskdr.estimators.equation.languages import to_precision
 from daskdr.passes.model import FittedModel
@@ -124,6 +124,22 @@ def test_every_spelling_of_a_random_form_gives_its_predictions(table, inputs, se
     np.testing.assert_allclose(rounded, expected, 3e-3, 3e-3)
     assert len(equation.constants) == equation.n_constants
     assert (equation.constants["error"] > 0).all()
+
+
+@pytest.mark.parametrize("other", list(SHAPES))
+@pytest.mark.parametrize("shape", ["sigmoid", "bump"])
+def test_an_index_of_negative_slopes_is_turned_round(table, inputs, shape, other):
+    index = Index({FEATURES[0]: -2.0, FEATURES[1]: -0.5, ONE: -0.1})
+    form = Form((Index({ONE: 1.0}),)).with_term(2.0, (), (shape, index))
+    form = tidy(form.with_term(0.3, [Factor(other, 1)]).renumbered([0, 3]))
+    turned, x = oriented(form), table[["g-r", "size"]].to_numpy()
+    np.testing.assert_allclose(turned.scores(x), form.scores(x), 1e-9, 1e-12)
+    assert (turned.constants[1] > 0) == (other not in ("hinge", "exp", "softplus"))
+    used = np.array([0, 3])
+    link = EquationLink(turned, "value", 1e-8 * np.eye(6), 0.1, used, used, used, used)
+    equation = dd.Equation(FittedModel(inputs, used, None, None, link), 0.01, 0.1)
+    assert equation.constants["value"]["u1 g-r"] == 2
+    np.testing.assert_allclose(derived(table, equation.expression(17)), form.scores(x), 1e-9)
 
 
 @pytest.mark.parametrize("seed", [1, 4, 5, 8, 11, 14])
