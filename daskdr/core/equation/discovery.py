@@ -27,7 +27,13 @@ from daskdr.core.equation.growth import SearchSpace
 from daskdr.core.equation.screening import promising_columns
 from daskdr.core.equation.search import CONSTANT_COST, FormSearch
 from daskdr.core.equation.tameness import Bounds, wild_copies
-from daskdr.core.equation.validation import HeldOut, choice_shares, held_out_scores, simplest_tie
+from daskdr.core.equation.validation import (
+    HeldOut,
+    choice_shares,
+    has_unlocated_bend,
+    held_out_scores,
+    simplest_tie,
+)
 
 SAMPLE_ROWS = 16_000
 _SEARCH_ROWS, _SEARCH_STEPS = 3000, 3000
@@ -126,7 +132,7 @@ def discover(sample: SampledRows, request: Request) -> Discovery:
         wanted = _worth_their_gaps(whole, columns, request)
         for _ in range(_MOST_SEARCHES):
             rows, kept = _complete_part(whole, wanted, columns)
-            discovery = _discover_complete(rows, kept, request)
+            discovery = _discover_complete(rows, whole, kept, request)
             # Columns that end unused may have cost rows that would change the choice.
             used = {*discovery.chosen.form.columns, *discovery.plane.form.columns, *request.always}
             if len(rows.x) >= _AMPLE_SHARE * whole.complete(sorted(used)).sum():
@@ -135,15 +141,17 @@ def discover(sample: SampledRows, request: Request) -> Discovery:
     return discovery
 
 
-def _discover_complete(rows: SampledRows, columns: Sequence[int], request: Request) -> Discovery:
+def _discover_complete(
+    rows: SampledRows, whole: SampledRows, columns: Sequence[int], request: Request
+) -> Discovery:
     features = _features(rows, columns, request)
     linear = [feature for feature in features if feature.kind in ("plain", "log", "level")]
     found = _search(rows, linear, replace(request, plane_only=True), _SEARCH_ROWS, 0)
-    front, chosen = _validated_front(rows, found)
+    front, chosen = _validated_front(rows, whole, found)
     plane = front[chosen]
     if not request.plane_only:
         found = _search(rows, features, request, _SEARCH_ROWS, _SEARCH_STEPS, plane)
-        front, chosen = _validated_front(rows, found)
+        front, chosen = _validated_front(rows, whole, found)
     shares = _resampled_choices(found, front[chosen].form, request.seed)
     frequencies = np.zeros(rows.x.shape[1])
     for used, share in shares.items():
@@ -323,20 +331,45 @@ def _validate(
     return Candidate(fit.form, log_target, fit.variance, error), scores
 
 
-def _validated_front(rows: SampledRows, search: FormSearch) -> tuple[list[Candidate], int]:
-    """The forms that improve on all smaller ones when validated, and the position of the choice."""
+def _on_own_rows(whole: SampledRows, candidate: Candidate) -> tuple[Candidate, Array]:
+    """The form refitted to all rows with its columns, and their held-out deviances; else NaN."""
+    own = whole.complete(candidate.form.columns)
+    rows = whole.take(own)
+    refit, scores = _validate(rows, *candidate[:3])
+    deviances = np.full(len(own), np.nan)
+    found = rows.scaled(refit.log_target).deviances(scores, refit.variance)
+    deviances[own] = np.where(np.isnan(found), np.inf, found) * whole.target.weights[own]
+    return refit._replace(error=candidate.error), deviances
+
+
+def _validated_front(
+    rows: SampledRows, whole: SampledRows, search: FormSearch
+) -> tuple[list[Candidate], int]:
+    """The forms that improve on all smaller ones when validated, and the position of the choice.
+
+    They are compared on the `rows` that were searched. The last fit takes any of the `whole` that
+    have a form's columns, and rows with gaps may be unlike the rest, so it must improve there too.
+    """
     target = rows.scaled(search.log_target)
     front: list[Candidate] = []
     held_out: list[HeldOut] = []
+    on_own_rows: list[Array] = []
     least = math.inf
     for fit in search.front():
         each, scores = _validate(rows, oriented(fit.form), search.log_target, fit.variance)
         deviances = target.deviances(scores, each.variance)
         deviance = float(target.weights @ deviances)
-        if not front or (deviance < least and search.bounds.admit(each.form)):
-            least, complexity = deviance, search.complexity(each.form)
-            front.append(each)
-            held_out.append(HeldOut(each.form, each.variance, complexity, scores, deviances))
+        if front and not (deviance < least and search.bounds.admit(each.form)):
+            continue
+        start, own = (each, deviances) if rows is whole else _on_own_rows(whole, each)
+        if rows is not whole and any(np.nansum(own - smaller) >= 0 for smaller in on_own_rows):
+            continue
+        if front and has_unlocated_bend(start.form, start.variance, rows.table, target):
+            continue
+        on_own_rows.append(own)
+        least, complexity = deviance, search.complexity(each.form)
+        front.append(start)
+        held_out.append(HeldOut(each.form, each.variance, complexity, scores, deviances))
     return front, simplest_tie(held_out, target, rows.groups)
 
 

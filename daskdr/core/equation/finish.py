@@ -236,6 +236,9 @@ class Refinement:
         if curved and self.done and gain > max(1.0, 1e-4 * n_rows):
             self.point = point
             return
+        if curved and step[-1] > point.variance:
+            # The gain from a far larger variance would hide a step that ruins the constants.
+            step[:-1] = 0
         span = 1.0 if point.log_target else sums.high[-1] - sums.low[-1]
         least = max(point.variance / 30, LEAST_VARIANCE * span**2 / 100, 1e-300)
         self.point = replace(

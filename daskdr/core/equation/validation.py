@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskdr.core.arrays import Array
-from daskdr.core.equation.features import FeatureTable
+from daskdr.core.equation.features import ONE, FeatureTable
 from daskdr.core.equation.fitting import Fit, Target, solve
 from daskdr.core.equation.forms import Evaluation, Form
 
@@ -19,6 +19,9 @@ _NEGLIGIBLE = 0.004
 # A simpler form may lose one standard error, up to this share.
 _MOST_TIE = 0.02
 _DEGREES = 4
+_BENDS = {"hinge", "sigmoid", "softplus", "bump"}
+# A bend is not located if the error of its place is this many times the spread of the rows.
+_MOST_BEND_ERROR = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,20 @@ def held_out_scores(fit: Fit, table: FeatureTable, target: Target, groups: Array
         step = solve(informations[others].sum(axis=0), gradients[others].sum(axis=0), 1e-7)
         scores[rows] += jacobian[rows] @ step
     return scores
+
+
+def has_unlocated_bend(form: Form, variance: float, table: FeatureTable, target: Target) -> bool:
+    """Whether a break or a peak lies beyond all the rows, at a place that they cannot tell."""
+    evaluation = Evaluation(form, table)
+    jacobian = evaluation.jacobian(target.working(evaluation.scores(form.constants), variance)[0])
+    variances = solve(jacobian @ jacobian.T, np.eye(len(jacobian))).diagonal()
+    slopes = [(i, feature) for i, index in enumerate(form.indices) for feature in index.free]
+    for (i, feature), squared_error in zip(slopes, variances, strict=False):
+        u = evaluation.indices[i]
+        is_beyond = feature == ONE and _BENDS & {*form.shapes_of(i)} and u.min() * u.max() > 0
+        if is_beyond and squared_error > _MOST_BEND_ERROR**2 * u.var():
+            return True
+    return False
 
 
 def simplest_tie(front: Sequence[HeldOut], target: Target, groups: Array) -> int:

@@ -307,6 +307,15 @@ def test_the_main_sequence_has_the_slope_of_a_line_fit(shared):
     assert "(0.855 ± 0.0" in str(equation)
 
 
+def test_no_form_is_kept_that_fails_on_the_rows_that_gaps_hid_from_the_search(shared):
+    path, options = shared / "data/ecalifa_global.csv", {"exclude": "log_SFR_D_C,log_SFR_SF"}
+    with pytest.warns(dd.DaskdrWarning):
+        fit = dd.analyze(path, "log_SFR_Ha", method="equation", seed=3, **options)
+    assert fit.equation.scatter < 0.3
+    assert fit.equation.constants.abs().to_numpy().max() < 1e4
+    assert all(each.scatter < 1.5 * each.validated_error for each in fit.equation_search.front_)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
