@@ -14,6 +14,7 @@ from daskdr.core.equation.forms import Form, Index, tidy
 from daskdr.core.equation.growth import Growth, Proposal, SearchSpace
 from daskdr.core.equation.pruning import reductions, with_whole_exponents
 from daskdr.core.equation.tameness import Bounds
+from daskdr.core.equation.validation import has_unlocated_bend
 
 # The deviance that a constant must gain. Chance gives as much once in 200 tries.
 CONSTANT_COST = 8.0
@@ -261,6 +262,8 @@ class FormSearch:
         cost = fit.deviance + self.complexity(form) if allowed and form.n_constants else math.inf
         self._costs[fit] = cost
         rival = self._best.get(form.n_constants)
-        if cost < (self.cost(rival) if rival else math.inf):
+        is_best = cost < (self.cost(rival) if rival else math.inf)
+        # A degenerate form may lead to better ones, but is no answer itself.
+        if is_best and not has_unlocated_bend(form, fit.variance, space.table, space.target):
             self._best[form.n_constants] = fit
         return fit

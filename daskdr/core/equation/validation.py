@@ -20,8 +20,6 @@ _NEGLIGIBLE = 0.004
 _MOST_TIE = 0.02
 _DEGREES = 4
 _BENDS = {"hinge", "sigmoid", "softplus", "bump"}
-# A bend is not located if the error of its place is this many times the spread of the rows.
-_MOST_BEND_ERROR = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +54,9 @@ def held_out_scores(fit: Fit, table: FeatureTable, target: Target, groups: Array
 
 
 def has_unlocated_bend(form: Form, variance: float, table: FeatureTable, target: Target) -> bool:
-    """Whether a break or a peak lies beyond all the rows, at a place that they cannot tell."""
+    """Whether a break or a peak lies beyond all the rows, with an error above their spread."""
+    if not any(shape in _BENDS for term in form.terms for shape, _ in term.factors):
+        return False
     evaluation = Evaluation(form, table)
     jacobian = evaluation.jacobian(target.working(evaluation.scores(form.constants), variance)[0])
     variances = solve(jacobian @ jacobian.T, np.eye(len(jacobian))).diagonal()
@@ -64,7 +64,7 @@ def has_unlocated_bend(form: Form, variance: float, table: FeatureTable, target:
     for (i, feature), squared_error in zip(slopes, variances, strict=False):
         u = evaluation.indices[i]
         is_beyond = feature == ONE and _BENDS & {*form.shapes_of(i)} and u.min() * u.max() > 0
-        if is_beyond and squared_error > _MOST_BEND_ERROR**2 * u.var():
+        if is_beyond and squared_error > u.var():
             return True
     return False
 
