@@ -26,6 +26,8 @@ class Footprint:
         Each cluster's share of the rows, and their mean target or commonest class.
     slopes : (clusters,)
         How steep the link is there, in standardised targets to a unit of the indices.
+    bounds : (2, indices)
+        The least and the greatest value of each index.
     """
 
     centres: Array
@@ -33,6 +35,7 @@ class Footprint:
     weights: Array
     targets: Array
     slopes: Array
+    bounds: Array
 
     @staticmethod
     def of(rows: TypicalRows, slopes: Array, classifies: bool) -> Footprint:
@@ -53,7 +56,9 @@ class Footprint:
             steepest = slopes[own[own < len(slopes)]].max(initial=slopes.mean())
             share = weights[own].sum() / weights.sum()
             listed.append((centres[number], reach, share, typical, steepest))
-        return Footprint(*(np.array(each, float) for each in zip(*listed, strict=True)))
+        centres, reaches, shares, targets, slopes = map(np.array, zip(*listed, strict=True))
+        bounds = np.array([indices.min(axis=0), indices.max(axis=0)])
+        return Footprint(centres, reaches, shares, targets.astype(float), slopes, bounds)
 
     def typical_rows(self) -> TypicalRows:
         """The centres, and weightless points at the ends of the first two indices."""

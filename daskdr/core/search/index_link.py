@@ -93,7 +93,11 @@ class IndexLink:
 
     def scores(self, indices: Array, of_network: Array | None = None) -> Array:
         """(n, outputs). `of_network` saves running the network again."""
-        scores = self.splines.scores(indices)
+        within = indices
+        if self.footprint and not self._is_straight:
+            # Beyond the rows nothing holds a curve, and it can run off at any slope.
+            within = indices.clip(*self.footprint.bounds)
+        scores = self.splines.scores(within)
         if self.share and self.network:
             if of_network is None:
                 of_network = network_means(self.network, indices, self.target.n_classes)

@@ -210,6 +210,7 @@ _INDEX_LINK = [
         weights=array("cluster"),
         targets=array("cluster"),
         slopes=array("cluster"),
+        bounds=array("end", "input"),
     ),
 ]
 
