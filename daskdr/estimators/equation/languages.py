@@ -51,11 +51,20 @@ class Language:
         if kind == "+" and len(operands) == 1:
             return self._written(operands[0])
         if kind in ("+", "-"):
-            left, right = operands
-            if positive := without_sign(right):
-                kind, right = "+" if kind == "-" else "-", positive
-            return f"{self.write(left, _SUM)} {kind} {self.write(right, _PRODUCT)}", _SUM
+            return self._sum(node), _SUM
         return self._other(node)
+
+    def _sum(self, node: Node) -> str:
+        # A loop: an index of a spectrum has more terms than Python allows nested calls.
+        terms = []
+        while node.kind in ("+", "-") and len(node.operands) == 2:
+            sign, (node, term) = node.kind, node.operands
+            if positive := without_sign(term):
+                sign, term = "+" if sign == "-" else "-", positive
+            terms.append((sign, term))
+        return self.write(node, _SUM) + "".join(
+            f" {sign} {self.write(term, _PRODUCT)}" for sign, term in reversed(terms)
+        )
 
     def _bracketed(self, text: str) -> str:
         return f"({text})"

@@ -26,9 +26,10 @@ class Node:
 
     def walk(self) -> Iterator[Node]:
         """The node, and all below it, from left to right."""
-        yield self
-        for operand in self.operands:
-            yield from operand.walk()
+        pending = [self]
+        while pending:
+            yield (node := pending.pop())
+            pending.extend(reversed(node.operands))
 
 
 def call(kind: str, *operands: Node | float) -> Node:
