@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -102,10 +102,14 @@ class Selection:
     @property
     def missing_counts(self) -> dict[str, int]:
         """For each column that lacks values, how many rows do."""
+        return self.missing_in(self.counts.missing)
+
+    def missing_in(self, roles: Collection[str]) -> dict[str, int]:
+        """The same, for the columns of some roles alone."""
         return {
             variable.name: int(count)
             for role, counts in self.counts.missing.items()
-            if counts.any()
+            if role in roles and counts.any()
             for variable, count in zip(self.readers[role].variables, counts, strict=True)
             if count
         }
@@ -390,8 +394,8 @@ def _lacked(selection: Selection) -> str:
     """The columns for lack of which rows were left out, the worst first."""
     lacked, x = selection.missing_counts, selection.readers["X"]
     if x.tags_gaps:
-        names = {variable.name for variable in x.variables}
-        lacked = {name: count for name, count in lacked.items() if name not in names}
+        # By role: a Series computed from one predictor inherits its name.
+        lacked = selection.missing_in(set(selection.counts.missing) - {"X"})
         lacked["every predictor"] = selection.counts.n_empty
     worst = sorted(lacked.items(), key=lambda item: -item[1])
     return listed(f"{name} ({count:,})" for name, count in worst if count)

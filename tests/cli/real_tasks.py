@@ -28,7 +28,8 @@ EXPECTED = {
     "qso_z": (61833, 15459, 5, 0.837, 0.608),
     "galaxy_z": (7988, 1999, 9, 0.0583, 0.0343),
     "is_galaxy": (8000, 2000, 5, 0.500, 0.289),
-    "teff": (784, 197, 1075, 0.164, 0.150),
+    # More columns than rows: the linear rival is a ridge regression.
+    "teff": (784, 197, 1075, 0.164, 0.0256),
 }
 
 
