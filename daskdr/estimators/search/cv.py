@@ -179,8 +179,10 @@ class IndexRegressionCV(IndexSearch, Regressor):
         An entry per candidate: its choices, its "error", "error_se" and "chosen".
     error_by_components_, error_by_columns_ : dict of arrays
         "error" and "error_se" against "n_components" (0 is the mean) and against "n_columns".
-    n_samples_, n_outliers_ : int
-        The number of rows used, and of those left out for an outlying target.
+    n_samples_ : int
+        The number of rows used.
+    n_outliers_ : int
+        The number of rows left out for an outlying target.
     missing_counts_ : dict
         For each column that lacked values, how many rows did.
 
