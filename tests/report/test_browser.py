@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import daskdr
-from daskdr.report.wording import with_error
+from daskdr.report.wording import MOST_INDICES, with_error
 from tests.conftest import skip_unless_ci
 
 
@@ -59,7 +59,11 @@ def test_the_page_is_whole_at_any_width(analyses, show, name, figures):
     assert with_error(summary["test_rmse"], summary["test_rmse_se"]) in page.inner_text("#scores")
     assert page.locator("#coefficients tbody tr").count() == len(summary["terms"])
     assert page.text_content("#command") == summary["command"]
-    assert summary["rounded_formulas"][0] in page.text_content(".formula")
+    formulas, shown = summary["rounded_formulas"], page.text_content(".formula")
+    if len(formulas) <= MOST_INDICES:
+        assert all(formula in shown for formula in formulas)
+    else:
+        assert f"g(index_1, …, index_{len(formulas)})" in shown
     assert len(analysis.report) < 1_000_000
     for width in (360, 800, 1400):
         page.set_viewport_size({"width": width, "height": 800})
