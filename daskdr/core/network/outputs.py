@@ -62,16 +62,6 @@ def member_means(outputs: Array, n_classes: int) -> Array:
     return np.asarray((weights * means).sum(axis=-2, keepdims=True))
 
 
-def mean_gradient(outputs: Array, n_classes: int, label: int) -> Array:
-    """The gradient at the outputs of each member's mean, or of its probability of one class."""
-    means = member_means(outputs, n_classes)
-    if n_classes:
-        chosen = (np.arange(n_classes) == label)[:, None]
-        return np.asarray(means[:, label : label + 1] * (chosen - means))
-    weights, centres, _ = mixture_parts(outputs)
-    return np.concatenate([weights * (centres - means), weights, np.zeros_like(weights)], axis=-2)
-
-
 def log_likelihoods(outputs: Array, targets: Targets) -> Array:
     """(members, rows)"""
     if targets.n_classes:
