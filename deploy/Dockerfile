@@ -1,6 +1,6 @@
 # The image of every pod in kubernetes/daskjob.yaml. From the top of the repository:
 #
-#     docker build -f deploy/Dockerfile -t registry.example.org/daskdr:0.1.0 .
+#     docker build -f deploy/Dockerfile -t registry.example.org/daskdr:0.2.0 .
 FROM python:3.11-slim-bookworm
 
 COPY deploy/requirements.txt /src/

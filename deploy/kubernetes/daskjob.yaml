@@ -19,7 +19,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: job
-          image: &image registry.example.org/daskdr:0.1.0
+          image: &image registry.example.org/daskdr:0.2.0
           # The operator gives the scheduler's address in DASK_SCHEDULER_ADDRESS.
           command: [daskdr, fit]
           args:
