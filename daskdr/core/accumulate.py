@@ -110,11 +110,10 @@ def _add_tiles(
 ) -> None:
     n, n_parts, padded = len(x), len(products), products.shape[1]
     # A row length that is no power of two keeps the tile's rows in different cache sets.
-    tile = np.zeros((padded, _TILE_ROWS + 8))
+    tile = np.zeros((padded + 2, _TILE_ROWS + 8))
     stretch = _TILE_ROWS * _STRETCH_TILES * n_parts
     order = np.zeros(min(stretch, n), np.uint32)
     ends = np.zeros(n_parts + 1, np.int64)
-    by_row = x.flags.c_contiguous and x.shape[1] >= 16 and extra.shape[1] == 0
     for first in range(0, n, stretch):
         _sort_by_part(parts, first, min(first + stretch, n), order, ends)
         start = 0
@@ -124,10 +123,7 @@ def _add_tiles(
                 _fill(tile, x, extra, origin, root, rows)
                 if multiply:
                     _add_products(tile, len(rows), products[part])
-                if by_row:
-                    _add_row_sums(x, origin, tile[len(origin)], rows, bins, sums)
-                else:
-                    _add_sums(tile, len(origin), rows, bins, sums)
+                _add_sums(tile, len(origin), rows, bins, sums)
                 start += len(rows)
     for part in range(n_parts if multiply else 0):
         for j in range(padded):
@@ -158,16 +154,22 @@ def _sort_by_part(parts: Array, first: int, last: int, order: Array, ends: Array
 def _fill(tile: Array, x: Array, extra: Array, origin: Array, root: Array, rows: Array) -> None:
     """Copy `rows` into the tile, one column per tile row, centred and weighted."""
     m, width, p = len(rows), x.shape[1], len(origin)
-    first = np.uint64(rows[0])
-    adjacent = rows[m - 1] - rows[0] == m - 1
-    for j in range(width):
-        centre = origin[j]
-        if adjacent:
+    if x.strides[0] == x.itemsize and rows[m - 1] - rows[0] == m - 1:
+        first = np.uint64(rows[0])
+        for j in range(width):
+            centre = origin[j]
             for i in range(m):
                 tile[j, i] = x[first + np.uint64(i), j] - centre
-        else:
-            for i in range(m):
-                tile[j, i] = x[rows[i], j] - centre
+    else:
+        # Four rows at a time suit either memory order. The last may repeat, beyond the m in use.
+        for i in range(0, m, 4):
+            r0, r1 = rows[i], rows[min(i + 1, m - 1)]
+            r2, r3 = rows[min(i + 2, m - 1)], rows[min(i + 3, m - 1)]
+            out = tile[:, i:]
+            for j in range(width):
+                centre = origin[j]
+                out[j, 0], out[j, 1] = x[r0, j] - centre, x[r1, j] - centre
+                out[j, 2], out[j, 3] = x[r2, j] - centre, x[r3, j] - centre
     for j in range(p - width):
         for i in range(m):
             tile[width + j, i] = extra[rows[i], j] - origin[width + j]
@@ -188,35 +190,22 @@ def _add_sums(tile: Array, p: int, rows: Array, bins: Array, sums: Array) -> Non
 
 
 @summing_routine
-def _add_row_sums(
-    x: Array, origin: Array, root: Array, rows: Array, bins: Array, sums: Array
-) -> None:
-    """The same from rows that are contiguous, so that the loop along each vectorises."""
-    p = len(origin)
-    for binning in range(len(bins)):
-        for i in range(len(rows)):
-            row, label, weight = rows[i], bins[binning, rows[i]], root[i] * root[i]
-            for j in range(p):
-                sums[label, j] += weight * (x[row, j] - origin[j])
-            sums[label, p] += weight
-
-
-@summing_routine
 def _add_products(tile: Array, m: int, out: Array) -> None:
-    """Add the lower triangle of tile·tileᵀ, 4 × 4 entries at a time so they stay in registers."""
-    for j in range(0, len(tile), 4):
+    """Add the lower triangle of tile·tileᵀ, 4 × 3 entries at a time.
+
+    Twelve sums and four factors just fill 16 vector registers. The tile has two rows to spare.
+    """
+    for j in range(0, len(out), 4):
         a0, a1, a2, a3 = tile[j], tile[j + 1], tile[j + 2], tile[j + 3]
-        for k in range(0, j + 1, 4):
-            b0, b1, b2, b3 = tile[k], tile[k + 1], tile[k + 2], tile[k + 3]
-            s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = 0.0
-            s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = 0.0
+        for k in range(0, j + 4, 3):
+            b0, b1, b2 = tile[k], tile[k + 1], tile[k + 2]
+            s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = s30 = s31 = s32 = 0.0
             for i in range(m):
-                u0, u1, u2, u3 = a0[i], a1[i], a2[i], a3[i]
-                v0, v1, v2, v3 = b0[i], b1[i], b2[i], b3[i]
-                s00, s01, s02, s03 = s00 + u0 * v0, s01 + u0 * v1, s02 + u0 * v2, s03 + u0 * v3
-                s10, s11, s12, s13 = s10 + u1 * v0, s11 + u1 * v1, s12 + u1 * v2, s13 + u1 * v3
-                s20, s21, s22, s23 = s20 + u2 * v0, s21 + u2 * v1, s22 + u2 * v2, s23 + u2 * v3
-                s30, s31, s32, s33 = s30 + u3 * v0, s31 + u3 * v1, s32 + u3 * v2, s33 + u3 * v3
-            block = (s00, s01, s02, s03, s10, s11, s12, s13, s20, s21, s22, s23, s30, s31, s32, s33)
-            for entry in range(16):
-                out[j + entry // 4, k + entry % 4] += block[entry]
+                v0, v1, v2 = b0[i], b1[i], b2[i]
+                s00, s01, s02 = s00 + a0[i] * v0, s01 + a0[i] * v1, s02 + a0[i] * v2
+                s10, s11, s12 = s10 + a1[i] * v0, s11 + a1[i] * v1, s12 + a1[i] * v2
+                s20, s21, s22 = s20 + a2[i] * v0, s21 + a2[i] * v1, s22 + a2[i] * v2
+                s30, s31, s32 = s30 + a3[i] * v0, s31 + a3[i] * v1, s32 + a3[i] * v2
+            block = (s00, s10, s20, s30, s01, s11, s21, s31, s02, s12, s22, s32)
+            for entry in range(4 * min(3, j + 4 - k)):
+                out[j + entry % 4, k + entry // 4] += block[entry]
