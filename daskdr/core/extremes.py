@@ -38,7 +38,8 @@ class Extremes:
         values, counts = np.full((p, MANY_DISTINCT), np.nan), np.zeros((p, MANY_DISTINCT), np.int64)
         n_nonfinite = np.zeros(p, np.int64)
         lines, owners = _lanes(x)
-        _tally(lines, owners, values, counts, n_nonfinite)
+        work = np.empty((4, owners.shape[1]), x.dtype), np.empty(owners.shape[1], np.int32)
+        _tally(lines, owners, values, counts, np.zeros(p, np.int64), n_nonfinite, *work)
         return Extremes(values, counts, n_nonfinite, n)
 
     @property
@@ -113,7 +114,16 @@ def _sweep(lines: Array, lows: Array, highs: Array, counts: Array) -> None:
 
 
 @kernel
-def _tally(lines: Array, owners: Array, kept: Array, counts: Array, n_nonfinite: Array) -> None:
+def _tally(
+    lines: Array,
+    owners: Array,
+    kept: Array,
+    counts: Array,
+    n_kept: Array,
+    n_nonfinite: Array,
+    limits: Array,
+    sums: Array,
+) -> None:
     """Sweep a tile at a time, and go through a lane by value only if it reaches the kept ones.
 
     Piles at the very ends, as flags and codes make, are counted in the sweep.
@@ -121,9 +131,7 @@ def _tally(lines: Array, owners: Array, kept: Array, counts: Array, n_nonfinite:
     width, length = owners.shape[1], lines.shape[1]
     size = _TILE * max(width, 1)
     n_tiles = (length + size - 1) // size
-    limits, sums = np.empty((4, width), lines.dtype), np.empty(width, np.int32)
     least, floor, ceiling, greatest = limits[0], limits[1], limits[2], limits[3]
-    n_kept = np.zeros(len(kept), np.int64)
     for k in range(len(lines)):
         line = lines[k]
         for tile in range(n_tiles):

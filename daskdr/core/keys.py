@@ -27,10 +27,12 @@ def value_keys(x: Array, y: Array | None, seed: int) -> Array:
     """
     keys = np.zeros(len(x), np.uint64)
     factors = _factors(x.shape[1] + (0 if y is None else np.atleast_2d(y.T).shape[0]))
-    by_row = x.shape[1] >= 16 and not x.flags.f_contiguous
-    (_add_row_hashes if by_row else _add_hashes)(for_kernel(x), factors, keys)
+    if x.shape[1] >= 16 and not x.flags.f_contiguous:
+        _add_row_hashes(for_kernel(x), factors, keys)
+    else:
+        _add_hashes(for_kernel(x).T, factors, keys)
     if y is not None:
-        _add_hashes(for_kernel(np.atleast_2d(y.T).T), factors[x.shape[1] :], keys)
+        _add_hashes(for_kernel(np.atleast_2d(y.T)), factors[x.shape[1] :], keys)
     return scramble(keys, seed)
 
 
@@ -54,11 +56,11 @@ def _add_row_hashes(x: Array, factors: Array, keys: Array) -> None:
 
 
 @kernel
-def _add_hashes(x: Array, factors: Array, keys: Array) -> None:
-    for first in range(0, len(x), 256):
-        rows, out = x[first : first + 256], keys[first : first + 256]
-        for j in range(x.shape[1]):
+def _add_hashes(columns: Array, factors: Array, keys: Array) -> None:
+    for first in range(0, len(keys), 256):
+        out = keys[first : first + 256]
+        for j in range(len(columns)):
             factor = factors[j]
             for i in range(len(out)):
-                bits = np.float32(rows[i, j] + np.float32(0)).view(np.uint32)
+                bits = np.float32(columns[j, np.uint64(first + i)] + np.float32(0)).view(np.uint32)
                 out[i] += np.uint64(bits) * factor

@@ -133,7 +133,7 @@ class Cells:
         """Up to 2d points for each cell, which between them have the cell's moments."""
         room = 2 * self.n_inputs * len(self)
         columns, source = np.empty((self.n_inputs + 4, room)), np.empty(room, np.int64)
-        count = _spread(self.table, columns, source)
+        count = _spread(self.table, np.zeros((self.n_inputs + 1,) * 2), columns, source)
         x, y = plain(columns[:-4, :count]), columns[-4:-3, :count]
         weight, own, scatter = columns[-3:, :count]
         stratum = self.stratum[source[:count]] if self.stratum.any() else np.zeros(count, np.int8)
@@ -223,13 +223,12 @@ def _lattice_keys(table: Array, stratum: Array, step: Array, box: Array, keys: A
 
 
 @kernel
-def _spread(table: Array, points: Array, source: Array) -> int:
+def _spread(table: Array, factor: Array, points: Array, source: Array) -> int:
     """Place points at the mean ± a multiple of each of the first d columns of the Cholesky factor.
 
     A column that is zero needs no points, so a cell with one distinct x is one point.
     """
-    size = len(points) - 3
-    factor, count = np.zeros((size, size)), 0
+    size, count = len(factor), 0
     for cell in range(len(table)):
         weight, column, rank = table[cell, WEIGHT], MEAN + size, 0
         for a in range(size):

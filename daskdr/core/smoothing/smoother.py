@@ -20,7 +20,6 @@ _LEAF_POINTS = 48
 _BATCH_MOMENTS = 2**17
 _NEAREST_ONLY = 1e-9
 _LARGEST = 1e100
-_NO_PRODUCTS = np.empty((0, 0)), np.empty(0)
 # Products with every point replace the tree if it must visit more than this share of them.
 _MOST_VISITED, _FEWEST_INPUTS, _PROBES, _BATCH_PRODUCTS = 0.08, 8, 8, 2**23
 
@@ -56,8 +55,9 @@ class Smoother:
         # Among evenly spread rows, those inside a ball have this mean of 1 - r²/ρ².
         quota = window.neighbors * 2 / (min(len(scaled), 4) + 2)
         quota = float(min(quota, 0.9 * max(before[-1] - 1, 0.5)))
+        products = np.empty((0, 0)) if len(scaled) >= _FEWEST_INPUTS else None
         self.search = Search(
-            tree, weight, own, rows, before, window.code, window.reach, quota, *_NO_PRODUCTS
+            tree, weight, own, rows, before, window.code, window.reach, quota, products, np.empty(0)
         )
 
     def fit(self, queries: Array, omit: Array | None = None) -> LocalFit:
@@ -156,7 +156,7 @@ class Smoother:
     def _norms(self) -> Array | None:
         """The points' squared lengths, if the tree is of too little help to find neighbours."""
         tree, n = self.search.tree, len(self.points)
-        if not self.search.quota or len(tree.x) < _FEWEST_INPUTS:
+        if not self.search.quota or self.search.products is None:
             return None
         which = np.linspace(0, n - 1, _PROBES).astype(np.int64)
         probes = plain(tree.x.T[which])

@@ -31,7 +31,8 @@ class Search(NamedTuple):
     count of neighbours is continuous in the query. The kernel then runs from r₀ to ρ.
 
     Over many inputs the tree rules out few points. Then `products` holds those of each query with
-    every point, and `norms` the points' squared lengths; otherwise both are empty.
+    every point, and `norms` the points' squared lengths; otherwise both are empty. Over few inputs
+    `products` is None, so that the code for them is not compiled.
     """
 
     tree: Tree
@@ -42,7 +43,7 @@ class Search(NamedTuple):
     code: int
     reach: float
     quota: float
-    products: Array
+    products: Array | None
     norms: Array
 
 
@@ -80,7 +81,7 @@ def _collect(
 
 
 @summing_routine
-def _shell(search: Search, work: Scratch, n: int, omit: int) -> tuple[float, float]:
+def _shell(counts: Array, quota: float, work: Scratch, n: int, omit: int) -> tuple[float, float]:
     """Among the collected points, r₀² and ρ² - r₀², the latter by Newton's method in its inverse.
 
     More points, with the same nearest one, can only lower it. With too few it is `_FAR`.
@@ -88,7 +89,7 @@ def _shell(search: Search, work: Scratch, n: int, omit: int) -> tuple[float, flo
     rows, distance, index_of = work.weight, work.profile, work.index_of
     nearest = depth = _FAR
     for i in range(n):
-        rows[i] = max(search.rows[index_of[i]] - (np.int64(index_of[i]) == omit), 0.0)
+        rows[i] = max(counts[index_of[i]] - (np.int64(index_of[i]) == omit), 0.0)
         if distance[i] < nearest and rows[i] > _NO_ROWS:
             nearest = distance[i]
     nearest *= _EDGE
@@ -99,7 +100,7 @@ def _shell(search: Search, work: Scratch, n: int, omit: int) -> tuple[float, flo
             inside = rows[i] if beyond <= depth else 0.0
             total += inside
             spread += inside * beyond
-        surplus = total - search.quota
+        surplus = total - quota
         if not (surplus > 0 and spread / surplus < depth):
             return nearest, depth
         depth = spread / surplus
@@ -131,10 +132,18 @@ def _collect_ball(tree: Tree, query: Array, limit: float, work: Scratch) -> Coun
 
 @summing_routine
 def _collect_by_products(
-    search: Search, query: Array, number: int, limit: float, omit: Count, work: Scratch
+    search: Search,
+    every_product: Array | None,
+    query: Array,
+    number: int,
+    limit: float,
+    omit: Count,
+    work: Scratch,
 ) -> tuple[Count, float]:
     """Like `_collect_ball`, but `limit` falls to the window's own as points are found."""
-    x, products, norms = search.tree.x, search.products[number], search.norms
+    if every_product is None:
+        return np.int64(0), limit
+    x, products, norms = search.tree.x, every_product[number], search.norms
     index_of, profile, length = work.index_of, work.profile, 0.0
     crowd = 0
     for axis in range(len(query)):
@@ -148,7 +157,7 @@ def _collect_by_products(
                 index_of[n], profile[n] = first + i, max(least, 0.0)
                 n += 1
         if n > crowd or first + _RUN >= len(norms):
-            nearest, depth = _shell(search, work, n, omit)
+            nearest, depth = _shell(search.rows, search.quota, work, n, omit)
             limit, kept = min(limit, (nearest + depth) * 1.001), 0
             for i in range(n):
                 index_of[kept], profile[kept] = index_of[i], profile[i]
@@ -180,11 +189,11 @@ def _first_bound(search: Search, query: Array, omit: Count, work: Scratch) -> fl
             break
         node = best
     found = _collect(x, query, start[node], stop[node], _FAR, work, np.int64(0))
-    nearest, depth = _shell(search, work, found, omit)
+    nearest, depth = _shell(search.rows, search.quota, work, found, omit)
     return nearest + depth
 
 
-@summing_kernel
+@summing_routine
 def open_window(
     search: Search, query: Array, number: int, omit: Count, work: Scratch
 ) -> tuple[int, float]:
@@ -200,11 +209,15 @@ def open_window(
     while True:
         if by_products:
             # Should rounding spoil that try, the tree takes over.
-            n, limit = _collect_by_products(search, query, number, limit, omit, work)
+            n, limit = _collect_by_products(
+                search, search.products, query, number, limit, omit, work
+            )
             by_products = False
         else:
             n = _collect_ball(search.tree, query, limit * _EDGE, work)
-        nearest, depth = _shell(search, work, n, omit) if search.quota else (0.0, 1.0)
+        nearest, depth = (
+            _shell(search.rows, search.quota, work, n, omit) if search.quota else (0.0, 1.0)
+        )
         if not search.quota or nearest + depth <= limit * _EDGE or limit >= _FAR:
             break
         limit = nearest + depth if depth < _FAR else bound if limit < bound else _FAR
