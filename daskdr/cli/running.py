@@ -1,5 +1,6 @@
 """The options that every command takes: where it runs, and how it talks."""
 
+import gc
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -93,7 +94,12 @@ def _run(
         wait=wait,
     )
     try:
-        with progress(quiet), staged_report as report, running(performance_report=report):
+        with (
+            _few_full_collections(),
+            progress(quiet),
+            staged_report as report,
+            running(performance_report=report),
+        ):
             outcome = command(**arguments)
     except Stopped as stop:
         complain(str(stop))
@@ -102,6 +108,17 @@ def _run(
         complain(f"Error: {error}")
         raise typer.Exit(1) from None
     say(json.dumps(outcome.data, indent=1) if as_json else outcome.text)
+
+
+@contextmanager
+def _few_full_collections() -> Iterator[None]:
+    """Importing and compiling make a million lasting objects, which each full collection visits."""
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 20 * old)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, middle, old)
 
 
 @contextmanager

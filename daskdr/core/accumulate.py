@@ -58,7 +58,14 @@ def accumulate(
     products = np.zeros((n_parts, padded, padded))
     sums = np.zeros((starts[-1], padded))
     wide = p >= _BLAS_COLUMNS
-    _add_tiles(x, extra, origin, root, parts, bins, products, sums, not wide)
+    # As flat cells with their steps, both memory orders share one compilation.
+    cells = for_kernel(x.ravel("K"))
+    steps = (1, n) if x.flags.f_contiguous else (x.shape[1], 1)
+    # A row length that is no power of two keeps the tile's rows in different cache sets.
+    tile = np.zeros((padded + 2, _TILE_ROWS + 8))
+    order = np.zeros(min(_TILE_ROWS * _STRETCH_TILES * n_parts, n + 1), np.uint32)
+    work = tile, order, np.zeros(n_parts + 1, np.int64)
+    _add_tiles(cells, steps, extra, origin, root, parts, bins, products, sums, not wide, *work)
     if wide:
         _add_products_by_blas(x, extra, origin, root, parts, products)
 
@@ -98,7 +105,8 @@ def _add_products_by_blas(
 
 @summing_kernel
 def _add_tiles(
-    x: Array,
+    cells: Array,
+    steps: tuple[int, int],
     extra: Array,
     origin: Array,
     root: Array,
@@ -107,20 +115,19 @@ def _add_tiles(
     products: Array,
     sums: Array,
     multiply: bool,
+    tile: Array,
+    order: Array,
+    ends: Array,
 ) -> None:
-    n, n_parts, padded = len(x), len(products), products.shape[1]
-    # A row length that is no power of two keeps the tile's rows in different cache sets.
-    tile = np.zeros((padded + 2, _TILE_ROWS + 8))
-    stretch = _TILE_ROWS * _STRETCH_TILES * n_parts
-    order = np.zeros(min(stretch, n), np.uint32)
-    ends = np.zeros(n_parts + 1, np.int64)
+    n, n_parts, padded = len(extra), len(products), products.shape[1]
+    stretch = len(order)
     for first in range(0, n, stretch):
         _sort_by_part(parts, first, min(first + stretch, n), order, ends)
         start = 0
         for part in range(n_parts):
             while start < ends[part]:
                 rows = order[start : min(start + _TILE_ROWS, ends[part])]
-                _fill(tile, x, extra, origin, root, rows)
+                _fill(tile, cells, steps, extra, origin, root, rows)
                 if multiply:
                     _add_products(tile, len(rows), products[part])
                 _add_sums(tile, len(origin), rows, bins, sums)
@@ -151,25 +158,33 @@ def _sort_by_part(parts: Array, first: int, last: int, order: Array, ends: Array
 
 
 @summing_routine
-def _fill(tile: Array, x: Array, extra: Array, origin: Array, root: Array, rows: Array) -> None:
+def _fill(
+    tile: Array,
+    cells: Array,
+    steps: tuple[int, int],
+    extra: Array,
+    origin: Array,
+    root: Array,
+    rows: Array,
+) -> None:
     """Copy `rows` into the tile, one column per tile row, centred and weighted."""
-    m, width, p = len(rows), x.shape[1], len(origin)
-    if x.strides[0] == x.itemsize and rows[m - 1] - rows[0] == m - 1:
-        first = np.uint64(rows[0])
+    m, width, p = len(rows), len(origin) - extra.shape[1], len(origin)
+    down, across = np.uint64(steps[0]), np.uint64(steps[1])
+    if down == 1 and rows[m - 1] - rows[0] == m - 1:
         for j in range(width):
-            centre = origin[j]
+            centre, first = origin[j], rows[0] + np.uint64(j) * across
             for i in range(m):
-                tile[j, i] = x[first + np.uint64(i), j] - centre
+                tile[j, i] = cells[first + np.uint64(i)] - centre
     else:
         # Four rows at a time suit either memory order. The last may repeat, beyond the m in use.
         for i in range(0, m, 4):
-            r0, r1 = rows[i], rows[min(i + 1, m - 1)]
-            r2, r3 = rows[min(i + 2, m - 1)], rows[min(i + 3, m - 1)]
+            r0, r1 = rows[i] * down, rows[min(i + 1, m - 1)] * down
+            r2, r3 = rows[min(i + 2, m - 1)] * down, rows[min(i + 3, m - 1)] * down
             out = tile[:, i:]
             for j in range(width):
-                centre = origin[j]
-                out[j, 0], out[j, 1] = x[r0, j] - centre, x[r1, j] - centre
-                out[j, 2], out[j, 3] = x[r2, j] - centre, x[r3, j] - centre
+                centre, at = origin[j], np.uint64(j) * across
+                out[j, 0], out[j, 1] = cells[at + r0] - centre, cells[at + r1] - centre
+                out[j, 2], out[j, 3] = cells[at + r2] - centre, cells[at + r3] - centre
     for j in range(p - width):
         for i in range(m):
             tile[width + j, i] = extra[rows[i], j] - origin[width + j]
