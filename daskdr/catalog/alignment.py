@@ -90,7 +90,7 @@ class Aligned:
             n_bytes = source.n_rows * sum(source.columns[name].row_bytes for name in names)
             if self.n_blocks == 1:
                 self._held[id(source)] = collect(blocks(), label=label)
-            elif source.counted and n_bytes <= _HELD_BLOCKS * block_bytes():
+            elif source.counted and is_small(n_bytes):
                 self._held[id(source)] = collect(blocks().map(_compact), label=label)
 
     def blocks(
@@ -126,6 +126,11 @@ class Aligned:
         if not (others := [name for name in names if name not in held[0]]):
             return Blocks.of(*held)
         return zip_blocks(source.blocks(others, bounds), Blocks.of(*held)).map(_joined)
+
+
+def is_small(n_bytes: float) -> bool:
+    """Whether so much may be held in this process from one pass to the next."""
+    return n_bytes <= _HELD_BLOCKS * block_bytes()
 
 
 def _with_findings(

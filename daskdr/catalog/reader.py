@@ -13,7 +13,7 @@ from daskdr.catalog.levels import Label, level_numbers
 from daskdr.catalog.missing import Codes, Findings
 from daskdr.catalog.schema import ROW_NUMBER, Schema, Variable
 from daskdr.catalog.source import Table
-from daskdr.core.arrays import Array, take_rows, true_cells
+from daskdr.core.arrays import Array, shared_matrix, take_rows, true_cells
 from daskdr.core.codes import is_code
 from daskdr.core.extremes import extremes
 from daskdr.core.gaps import NULL, gaps_of, kinds_of_cells
@@ -279,6 +279,8 @@ class Values:
         """The numeric fields as one matrix: the stored block itself where it has that form."""
         stored = [(self.table[name], run) for name, run in self.reader.runs]
         parts = [each[:, None] if each.ndim == 1 else each[:, run] for each, run in stored]
+        if len(parts) > 1 and (shared := shared_matrix([each for each, _ in stored])) is not None:
+            parts = [shared]
         exact_in_single = all(p.itemsize <= (4 if p.dtype.kind == "f" else 2) for p in parts)
         dtype = np.float32 if exact_in_single else np.float64
         if len(parts) == 1 and not np.ma.isMaskedArray(parts[0]):

@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 
 # Keys, slice numbers and the like, which a pass adds to each row.
 _WORKING_BYTES = 32
+_FEW_BLOCKS = 8
 
 
 def block_bounds(reads: Iterable[tuple[Source, Sequence[str]]]) -> Array:
@@ -45,7 +46,10 @@ def block_bounds(reads: Iterable[tuple[Source, Sequence[str]]]) -> Array:
     target = max(block_bytes() // row_bytes, min(2 * n_values, 8192) * (n_values > 200), 1)
     if n_rows <= target:
         return np.array([0, n_rows])
-    cuts = np.linspace(0, n_rows, -(-n_rows // target) + 1).round().astype(np.int64)
+    count = -(-n_rows // target)
+    if count < _FEW_BLOCKS:  # A power of two leaves no thread idle in the last round.
+        count = min(1 << (count - 1).bit_length(), n_rows)
+    cuts = np.linspace(0, n_rows, count + 1).round().astype(np.int64)
     if not grids:
         return cuts
     grid = np.unique(grids[max(weights, key=weights.__getitem__)])

@@ -1,5 +1,6 @@
 """The array type of signatures, and the forms of it that kernels are compiled for."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +14,24 @@ def for_kernel(x: Array) -> Array:
     view = (x if x.flags.forc else np.ascontiguousarray(x)).view()
     view.flags.writeable = False
     return view
+
+
+def shared_matrix(columns: Sequence[Array]) -> Array | None:
+    """The vectors as the columns of a view, if they already lie end to end in one array."""
+    first = columns[0]
+    if first.base is None or first.ndim > 1:
+        return None
+    start = first.ctypes.data
+    for k, each in enumerate(columns):
+        is_alike = (
+            each.base is first.base and each.dtype == first.dtype and each.shape == first.shape
+        )
+        if not (is_alike and type(each) is np.ndarray and each.flags.c_contiguous):
+            return None
+        if each.ctypes.data != start + k * first.nbytes:
+            return None
+    shape, strides = (len(first), len(columns)), (first.itemsize, first.nbytes)
+    return np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False)
 
 
 def take_rows(x: Array, rows: Array) -> Array:

@@ -56,15 +56,18 @@ class Tally:
         return Tally(low, high, weight, self.n_rows, self.shift)
 
 
+def in_order(values: Array, weight: Array | None) -> tuple[Array, Array | None]:
+    """The values sorted, and their weights."""
+    if weight is None:
+        return np.sort(values), None
+    order = np.argsort(values)
+    return values[order], weight[order]
+
+
 def tally(
     values: Array, weight: Array | None, most: int, within: tuple[Array, Array] | None = None
 ) -> Tally:
-    """Gather `values` in at most `most` cells; only those `within` given (low, high) ranges."""
-    if weight is None:
-        values = np.sort(values)
-    else:
-        order = np.argsort(values)
-        values, weight = values[order], weight[order]
+    """Gather sorted `values` in at most `most` cells; only those `within` (low, high) ranges."""
     if within is not None:
         starts, stops = values.searchsorted(within[0]), values.searchsorted(within[1], "right")
         inside = np.concatenate(list(map(np.arange, starts, stops)))

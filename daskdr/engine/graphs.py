@@ -156,7 +156,8 @@ def _task_runs(blocks: Blocks[Any]) -> tuple[int, ...]:
         longest, joined, starts = -(-count // threads), 0, []
         for first, last in pairwise(blocks.runs):
             parts = -(-(last - first) // longest)
-            starts += [first + (last - first) * k // parts for k in range(parts)]
+            # A later part must first pass over those before it, so the early ones are longer.
+            starts += [last - (last - first) * (parts - k) // parts for k in range(parts)]
     return (*starts[:: max(-(-len(starts) // MOST_TASKS), joined)], count)
 
 

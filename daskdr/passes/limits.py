@@ -12,7 +12,7 @@ from daskdr.core.censored import CensoredFit, IntrinsicLink, Recorded, counted
 from daskdr.core.keys import scramble
 from daskdr.core.link import Link
 from daskdr.core.projection import Directions
-from daskdr.core.quantiles import tally
+from daskdr.core.quantiles import in_order, tally
 from daskdr.core.sample import Sample
 from daskdr.errors import InputError
 from daskdr.passes.blocks import RowBlock
@@ -56,7 +56,7 @@ class RealTarget:
         measured = known._replace(weight=self.fit.weights(known) * (known.limit == 0))
         information = counted(measured).weight.sum() / counted(known).weight.sum()
         rows = self.rows.completed(partial(_drawn, self.fit), min(information, 1.0))
-        rows.cache.tallies[rows.target_view] = [tally(y, weight, len(y) + 1)]
+        rows.cache.tallies[rows.target_view] = [tally(*in_order(y, weight), len(y) + 1)]
         return rows
 
     def expected(self) -> Rows:

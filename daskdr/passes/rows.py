@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from daskdr.catalog.alignment import Aligned
+from daskdr.catalog.alignment import Aligned, is_small
 from daskdr.catalog.catalog import Catalog
 from daskdr.catalog.levels import Label
 from daskdr.catalog.missing import Codes
@@ -383,23 +384,14 @@ class Rows:
             return self.scan(summarize, merge, label=label)
         if self.sample is not None:
             return replace(self, functions=()).scan(summarize, merge, label=label)
-        aligned = self.aligned
-        readers = {role: each for role, each in aligned.readers.items() if role in TARGET_ROLES}
-        if self.n_blocks > 1:
-            aligned.hold(readers, "Reading the target")
-        if self.presumed_complete and not self.cache.selection:
-            blocks = aligned.blocks(readers, profiled=True).map(partial(_screened, self.rules))
-        else:
-            blocks = self._at_hand() or self._marked(readers)
-        blocks = blocks.map(replace(self, functions=())._view)
-        many = blocks.count > _LEAST_TARGET_TASKS and not blocks.inputs
-        if many and aligned.blocks(readers).in_memory:
-            # Blocks are sized for whole rows, so their targets are too short to be worth a merge.
-            by_size = _TARGET_ROWS * blocks.count // (self.most_rows or 1)
-            length = max(min(by_size, blocks.count // _LEAST_TARGET_TASKS), 1)
-            runs = (*range(0, blocks.count, length), blocks.count)
-            blocks = replace(blocks, runs=runs).by_run().map(list).map(_joined_targets)
-        return scan(blocks.map(summarize), merge, label=label)
+        return scan(self._target_blocks().map(summarize), merge, label=label)
+
+    def can_hold_target(self) -> bool:
+        """Whether the target is several blocks in this process, and small enough to be copied."""
+        if self.n_blocks == 1 or self.completion or not self._target_blocks().in_memory:
+            return False
+        n_values = (self.most_rows or math.inf) * len(self.targets) * (1 + self.weighted)
+        return is_small(8 * n_values)
 
     def scan_planned(
         self,
@@ -483,6 +475,25 @@ class Rows:
             narrow = self.catalog.of(self.catalog.variables[j] for j in self.stored_columns)
             readers["X"] = narrow.reader()
         return self._marked(readers)
+
+    def _target_blocks(self) -> Blocks[RowBlock]:
+        aligned = self.aligned
+        readers = {role: each for role, each in aligned.readers.items() if role in TARGET_ROLES}
+        if self.n_blocks > 1:
+            aligned.hold(readers, "Reading the target")
+        if self.presumed_complete and not self.cache.selection:
+            blocks = aligned.blocks(readers, profiled=True).map(partial(_screened, self.rules))
+        else:
+            blocks = self._at_hand() or self._marked(readers)
+        blocks = blocks.map(replace(self, functions=())._view)
+        many = blocks.count > _LEAST_TARGET_TASKS and not blocks.inputs
+        if not (many and aligned.blocks(readers).in_memory):
+            return blocks
+        # Blocks are sized for whole rows, so their targets are too short to be worth a merge.
+        by_size = _TARGET_ROWS * blocks.count // (self.most_rows or 1)
+        length = max(min(by_size, blocks.count // _LEAST_TARGET_TASKS), 1)
+        runs = (*range(0, blocks.count, length), blocks.count)
+        return replace(blocks, runs=runs).by_run().map(list).map(_joined_targets)
 
     def _sampled_block(self, sample: Sample) -> RowBlock:
         x = sample.x if self.stored_columns is None else sample.x[:, self.stored_columns]

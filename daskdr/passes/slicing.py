@@ -14,12 +14,14 @@ from daskdr.core.accumulate import Labels, accumulate
 from daskdr.core.arrays import Array
 from daskdr.core.keys import value_keys
 from daskdr.core.moments import Moments, merge_moments
-from daskdr.core.quantiles import Tally, merge_tallies, slice_edges, slice_shares, tally
+from daskdr.core.quantiles import Tally, in_order, merge_tallies, slice_edges, slice_shares, tally
 from daskdr.core.reduction.matrices import basis_factor, midranks, slice_factor
 from daskdr.core.reduction.responses import Basis, Slicer, call_basis, rank_terms
 from daskdr.core.reduction.spectrum import oriented, solve_factor, trace_correlation
 from daskdr.core.reduction.whitening import varying, whiten
 from daskdr.core.sample import Sample
+from daskdr.engine.blocks import Blocks
+from daskdr.engine.verbs import scan
 from daskdr.errors import InputError
 from daskdr.passes.blocks import RowBlock
 from daskdr.passes.opening import rows_in_memory
@@ -190,9 +192,15 @@ def _tally_pieces(
 ) -> list[Tally]:
     shares = np.concatenate([slice_shares(count) for count in counts])
 
+    label, held = "Placing the slices", list[Pieces]()
+
     def read(most: int, ranges: Any) -> list[Tally]:
-        summarize = partial(_tally_block, pieces, most, ranges)
-        return rows.scan_target(summarize, partial(_merge_each, most), label="Placing the slices")
+        if held:
+            found = Blocks.of(held).map(partial(_tally_held, most, ranges))
+            return scan(found, partial(_merge_each, most), label=label)
+        summarize = partial(_tally_block, pieces, most, ranges, rows.can_hold_target())
+        tallies, held[:] = rows.scan_target(summarize, partial(_merge_blocks, most), label=label)
+        return tallies
 
     tallies = list(known) or read(EXACT_RANKS if rows.n_blocks > 1 else 2**62, None)
     if tallies[0].n_rows == 0:
@@ -212,12 +220,28 @@ def _tally_pieces(
 
 
 def _tally_block(
-    pieces: Callable[[RowBlock], Pieces], most: int, ranges: Any, block: RowBlock
-) -> list[Tally]:
-    parts = pieces(block)
+    pieces: Callable[[RowBlock], Pieces], most: int, ranges: Any, hold: bool, block: RowBlock
+) -> tuple[list[Tally], list[Pieces]]:
+    """Also the sorted pieces, if they are to be held so that no later read sorts them again."""
+    parts = [in_order(*part) for part in pieces(block)]
+    return _tally_sorted(most, ranges, parts), [parts] if hold else []
+
+
+def _tally_held(most: int, ranges: Any, held: list[Pieces]) -> list[Tally]:
+    return _merge_each(most, [_tally_sorted(most, ranges, parts) for parts in held])
+
+
+def _tally_sorted(most: int, ranges: Any, parts: Pieces) -> list[Tally]:
     if ranges is None:
         return [tally(*part, most) for part in parts]
     return [tally(parts[k][0], parts[k][1], most, within) for k, within in ranges.items()]
+
+
+def _merge_blocks(
+    most: int, parts: list[tuple[list[Tally], list[Pieces]]]
+) -> tuple[list[Tally], list[Pieces]]:
+    tallies, held = zip(*parts, strict=True)
+    return _merge_each(most, list(tallies)), [pieces for each in held for pieces in each]
 
 
 def _merge_each(most: int, parts: list[list[Tally]]) -> list[Tally]:

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import daskdr
-from daskdr.core.quantiles import slice_edges, slice_numbers
+from daskdr.core.quantiles import in_order, slice_edges, slice_numbers
 from daskdr.passes import slicing
 from daskdr.passes.opening import open_rows
 
@@ -17,11 +17,11 @@ LAWS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def many_blocks_and_few_cells(monkeypatch):
+@pytest.fixture(autouse=True, params=[20_000, 40_000], ids=["read again", "held"])
+def many_blocks_and_few_cells(request, monkeypatch):
     monkeypatch.setattr(slicing, "EXACT_RANKS", 32)
     monkeypatch.setattr(slicing, "_LATER_CELLS", 128)
-    with dask.config.set({"daskdr.block-size": 20_000}):
+    with dask.config.set({"daskdr.block-size": request.param}):
         yield
 
 
@@ -47,6 +47,15 @@ def test_weights_act_as_repeated_rows_at_any_scale(scale):
     random = np.random.default_rng(1)
     y, times = random.normal(size=3000), np.tile([1, 2, 3, 0, 4], 600)
     assert_array_equal(found(y, 10, times * scale), by_sorting(np.repeat(y, times), 10))
+
+
+def test_only_a_small_target_is_sorted_once(monkeypatch):
+    y, lengths = np.random.default_rng(0).normal(size=6007), []
+    monkeypatch.setattr(
+        slicing, "in_order", lambda *pair: lengths.append(len(pair[0])) or in_order(*pair)
+    )
+    found(y, 10)
+    assert (sum(lengths) == len(y)) == (y.nbytes <= 2 * dask.config.get("daskdr.block-size"))
 
 
 def test_few_values_get_a_slice_each():

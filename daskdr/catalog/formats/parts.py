@@ -69,14 +69,21 @@ class PartsSource(RangeSource):
         self.faults = {name: text for part in self._parts for name, text in part.faults.items()}
 
     def read(self, names: Sequence[str], start: int, stop: int) -> Table:
-        stored = [name for name in names if name not in self._constants]
-        tables = []
-        for number, low, high in overlaps(self._bounds, start, stop):
-            table = self._parts[number].read(stored, low, high)
-            for name in self._constants.keys() & names:
-                table[name] = self._constants[name][number : number + 1].repeat(high - low)
-            tables.append(table)
-        return {name: self._join(name, [table[name] for table in tables]) for name in names}
+        spans = list(overlaps(self._bounds, start, stop))
+        columns = [self.columns[name] for name in names]
+        # Filled as each part is read, these are then the matrix that a fit needs.
+        table = _floats_side_by_side(columns, stop - start) if len(spans) > 1 else {}
+        pieces: dict[str, list[Array]] = {name: [] for name in names if name not in table}
+        row = 0
+        for number, low, high in spans:
+            for name, values in self._read_part(names, number, low, high).items():
+                if name in table:
+                    table[name][row : row + high - low] = join_rows([values], self.columns[name])
+                else:
+                    pieces[name].append(values)
+            row += high - low
+        table |= {name: join_rows(each, self.columns[name]) for name, each in pieces.items()}
+        return {name: table[name] for name in names}
 
     def with_text(self, names: Collection[str]) -> RangeSource:
         parts = [part.with_text(names) for part in self._parts]
@@ -101,9 +108,12 @@ class PartsSource(RangeSource):
         shifted = [bounds + offset for bounds, offset in pairs if bounds is not None]
         return np.unique(np.concatenate([self._bounds, *shifted])) if shifted else None
 
-    def _join(self, name: str, pieces: list[Array]) -> Array:
-        column = self.columns[name]
-        return join_rows([self._convert(piece, column) for piece in pieces], column)
+    def _read_part(self, names: Sequence[str], number: int, start: int, stop: int) -> Table:
+        stored = [name for name in names if name not in self._constants]
+        table = self._parts[number].read(stored, start, stop)
+        for name in self._constants.keys() & names:
+            table[name] = self._constants[name][number : number + 1].repeat(stop - start)
+        return {name: self._convert(table[name], self.columns[name]) for name in names}
 
     def _convert(self, piece: Array, column: Column) -> Array:
         """One part's values, fit to be cast to the column's type without change."""
@@ -145,6 +155,19 @@ class PartsSource(RangeSource):
         if floats and (not filled or any(_exceeds_float(_probe(part, name)) for part in others)):
             dtypes = {part.columns[name].dtype for part in others}
         return replace(column, dtype=common_type(dtypes))
+
+
+def _floats_side_by_side(columns: Sequence[Column], n_rows: int) -> Table:
+    """Room for the scalar columns of floats. Those of one type share one array."""
+    by_type: dict[np.dtype[Any], list[str]] = {}
+    for column in columns:
+        if column.dtype.kind == "f" and column.width is None:
+            by_type.setdefault(column.dtype, []).append(column.name)
+    return {
+        name: room
+        for dtype, names in by_type.items()
+        for name, room in zip(names, np.empty((len(names), n_rows), dtype), strict=True)
+    }
 
 
 def _probe(part: RangeSource, name: str) -> Array:

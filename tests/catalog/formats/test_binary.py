@@ -236,6 +236,27 @@ def test_a_pass_decodes_each_row_group_once_unless_cores_would_idle(
     assert 2 * 3 <= len(streams) <= 2 * n_tasks, "one pass finds the codes, and one the values"
 
 
+def test_the_floats_of_small_files_are_copied_once(tmp_path):
+    x = np.random.default_rng(0).normal(size=(30, 3)).astype("f4")
+    x[7, 1] = np.nan
+    for part, rows in enumerate(np.split(x, [4, 20])):
+        pd.DataFrame(rows, columns=list("abc")).to_parquet(tmp_path / f"{part}.parquet")
+    catalog = open_catalog(tmp_path)
+    for names, order in [("abc", [0, 1, 2]), ("ca", [2, 0])]:
+        values = catalog[list(names)].blocks(np.array([2, 25])).load(0)
+        np.testing.assert_array_equal(values.matrix(), x[2:25, order])
+        assert np.shares_memory(values.matrix(), values.table["a"])
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2], [0, 2], [2, 1, 0], [1, 2]])
+@pytest.mark.parametrize("bounds", [(0, 6), (1, 4)])
+def test_columns_of_one_array_keep_their_order_and_rows(order, bounds):
+    columns = np.arange(18.0).reshape(3, 6)
+    catalog = open_catalog({f"c{j}": columns[j] for j in order})
+    matrix = catalog.blocks(np.array(bounds)).load(0).matrix()
+    np.testing.assert_array_equal(matrix, columns[order, slice(*bounds)].T)
+
+
 def test_partitioned_parquet(tmp_path):
     frame = pd.DataFrame({"x": [0.5, 1.5, 2.5], "run": [2, 10, 10], "band": ["g", "g", "r i"]})
     frame.to_parquet(tmp_path / "t", partition_cols=["run", "band"])
