@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
-from functools import partial, reduce
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from daskdr.catalog.syntax import Step, parse, shorten
 from daskdr.core.arrays import Array
+from daskdr.core.gaps import NULL, kind_of
 from daskdr.errors import InputError
 
 CONSTANTS = {"pi": np.pi, "nan": np.nan, "true": 1.0, "false": 0.0}
+
+_GAP_TESTS = {("isnull", 1), ("iscode", 2)}
+
+
+class Origin(NamedTuple):
+    """A stored column behind a value: all of it, or the `element` that the value follows."""
+
+    name: str
+    element: int | None = None
 
 
 class Columns(Protocol):
@@ -24,6 +34,9 @@ class Columns(Protocol):
 
     def numbers(self, name: str) -> Array:
         """The column in float64, with NaN for all that is missing."""
+
+    def gap_kinds(self, origins: Sequence[Origin], rows: Array) -> Array:
+        """The kind of gap in the first of `origins` that each row lacks; `NULL` if it has all."""
 
 
 class Expression:
@@ -40,11 +53,14 @@ class Expression:
         defined: dict[str, Any] = {}
         try:
             with np.errstate(all="ignore"):
-                for step in self._steps:
+                for at, step in enumerate(self._steps):
                     if step.kind == "definition":
                         defined[step.value] = stack.pop()
                     elif step.kind == "label":
                         stack.append(defined[step.value])
+                    elif step.kind == "call" and (step.value, step.n_operands) in _GAP_TESTS:
+                        first = len(stack) - step.n_operands
+                        stack[first:] = [_has_gap(self._origins[at], columns, *stack[first:])]
                     else:
                         first = len(stack) - step.n_operands
                         stack[first:] = [_run(step, stack[first:], columns)]
@@ -52,6 +68,36 @@ class Expression:
         except InputError as error:
             raise InputError(f"Cannot compute {shorten(self.text)}: {error}.") from None
         return result if result.ndim else np.full(n_rows, result)
+
+    def origins(self, element: int | None = None) -> list[Origin]:
+        """The columns whose gaps the result, or one element of it, inherits, in that order."""
+        whole = self._origins[len(self._steps) - 1]
+        return whole if element is None else _of_element(whole, element)
+
+    @cached_property
+    def _origins(self) -> dict[int, list[Origin]]:
+        """Those of the last step and of each test for a gap, by the step's position."""
+        found, defined = {}, dict[str, list[Origin]]()
+        stack: list[dict[Origin, None]] = []
+        for at, step in enumerate(self._steps):
+            first = len(stack) - step.n_operands
+            own, *others = stack[first:] or [{}]
+            del stack[first:]
+            for other in others:
+                own |= other
+            if step.kind == "definition":
+                defined[step.value] = list(own)
+                continue
+            if step.kind == "name":
+                own = {Origin(step.value): None}
+            elif step.kind == "label":
+                own = dict.fromkeys(defined[step.value])
+            elif step.kind == "item" and isinstance(step.value, int):
+                own = dict.fromkeys(_of_element(list(own), step.value))
+            elif step.kind == "call" and (step.value, step.n_operands) in _GAP_TESTS:
+                found[at] = list(own)
+            stack.append(own)
+        return found | {len(self._steps) - 1: list(stack[0])}
 
 
 def is_missing(values: Array) -> Array:
@@ -88,11 +134,29 @@ def _run(step: Step, operands: list[Any], columns: Columns) -> Any:
             raise InputError(f"{step.value}() works within each row, so it needs a vector column")
         return _finite(_ROW_REDUCTIONS[call](values[0], axis=1))
     if call not in _FUNCTIONS:
-        known = sorted({name for name, _ in [*_FUNCTIONS, *_ROW_REDUCTIONS] if name[0].isalpha()})
+        calls = [*_FUNCTIONS, *_ROW_REDUCTIONS, *_GAP_TESTS]
+        known = sorted({name for name, _ in calls if name[0].isalpha()})
         if step.value in known:
             raise InputError(f"{step.value}() does not take {step.n_operands} argument(s)")
         raise InputError(f"there is no function {step.value}(); there are {', '.join(known)}")
     return _finite(_FUNCTIONS[call](*_aligned(values)))
+
+
+def _of_element(origins: list[Origin], element: int) -> list[Origin]:
+    """An element of a vector most likely comes from the same element of its inputs."""
+    return [Origin(each.name, element) for each in origins if each.element is None] + origins
+
+
+def _has_gap(origins: list[Origin], columns: Columns, operand: Any, code: Any = None) -> Array:
+    """1 where the operand is missing because of this code, or without one, of a null."""
+    values = _numbers(operand, columns)
+    if values.ndim != 1:
+        raise InputError("isnull() and iscode() need a value for each row, such as flux[0]")
+    if not (code is None or isinstance(code, int | float)):
+        raise InputError("the code in iscode() must be a plain number")
+    found, rows = np.zeros(len(values)), np.flatnonzero(np.isnan(values))
+    found[rows] = columns.gap_kinds(origins, rows) == (NULL if code is None else kind_of(code))
+    return found
 
 
 def _numbers(operand: Any, columns: Columns) -> Array:

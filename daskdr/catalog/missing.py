@@ -13,6 +13,7 @@ from daskdr.catalog.schema import Schema
 from daskdr.core.arrays import Array
 from daskdr.core.codes import Verdict, expected_span, unmistakable_codes, verdicts
 from daskdr.core.extremes import Extremes, merge_extremes
+from daskdr.core.gaps import kind_of
 from daskdr.core.storable import storable
 from daskdr.engine.blocks import lazy
 from daskdr.errors import InputError
@@ -58,6 +59,11 @@ class Codes:
         margin = 1e-6 * max(-low, high)
         unseen = [c for c in unmistakable_codes(*span) if low - margin <= c <= high + margin]
         return [*(codes or ()), *unseen]
+
+    def by_kind(self) -> dict[int, float]:
+        """The code behind each kind of gap, in any field: a derived column inherits its gaps."""
+        stated = [self.elsewhere or (), *self.by_field.values()]
+        return {kind_of(code): code for each in stated for code in each if np.isfinite(code)}
 
     def guesses(self, name: str) -> bool:
         """Whether this field's codes are still to be found."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskdr.catalog.expression import Expression
+from daskdr.catalog.expression import Expression, Origin
 from daskdr.catalog.levels import Label, level_numbers
 from daskdr.catalog.missing import Codes, Findings
 from daskdr.catalog.schema import ROW_NUMBER, Schema, Variable
@@ -179,6 +179,20 @@ class Values:
             values[missing[:, place]] = np.nan
         return values
 
+    def gap_kinds(self, origins: Sequence[Origin], rows: Array) -> Array:
+        """The kind of gap in the first of `origins` that each row lacks; `NULL` if it has all."""
+        reader, missing = self.reader, self._screening[0]
+        fields = []
+        for name, k in origins:
+            elements = reader.elements[name]
+            fields += elements if k is None else elements[k:][:1] or elements
+        kinds = np.full(len(rows), NULL, np.int32)
+        for j in [reader.position[field] for field in reversed(fields) if field in reader.position]:
+            if missing is not None:
+                lacking = missing[rows, j]
+                kinds[lacking] = kinds_of_cells(self._floats[rows[lacking], j])
+        return kinds
+
     def _place(self, name: str) -> int | list[int]:
         position = self.reader.position
         return (
@@ -247,29 +261,15 @@ class Values:
         else:
             matrix, kinds = self._matrix, np.empty(len(rows), np.int32)
             for j in np.unique(columns).tolist():
-                kinds[columns == j] = self._inherited_kinds(j, rows[columns == j])
+                kinds[columns == j] = self.gap_kinds(self._origins(j), rows[columns == j])
         matrix[rows, columns] = gaps_of(kinds)
         return matrix
 
-    def _inherited_kinds(self, position: int, rows: Array) -> Array:
-        """The kind of the first field that each row lacks, among those behind a variable."""
-        reader, missing = self.reader, self._screening[0]
-        variable, copied = reader.variables[position], reader.copies[position]
-        names = [copied] if copied else reader.expressions[str(variable.formula)].names
-        fields = [field for name in names for field in reader.elements[name]]
-        if (k := variable.element) is not None:
-            # An element of a vector most likely comes from the same element of its inputs.
-            fields = [
-                field
-                for name in names
-                for field in reader.elements[name][k : k + 1] or reader.elements[name]
-            ] + fields
-        kinds = np.full(len(rows), NULL, np.int32)
-        for j in [reader.position[field] for field in reversed(fields) if field in reader.position]:
-            if missing is not None:
-                lacking = missing[rows, j]
-                kinds[lacking] = kinds_of_cells(self._floats[rows[lacking], j])
-        return kinds
+    def _origins(self, position: int) -> list[Origin]:
+        variable, copied = self.reader.variables[position], self.reader.copies[position]
+        if copied:
+            return [Origin(copied)]
+        return self.reader.expressions[str(variable.formula)].origins(variable.element)
 
     @lazy
     def _floats(self) -> Array:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from daskdr.catalog.expression import CONSTANTS, Expression
+from daskdr.catalog.expression import CONSTANTS, Expression, Origin
 from daskdr.catalog.source import Column, Source, Unusable
 from daskdr.catalog.syntax import as_operand, parse, quote, tokenize, unquote
 from daskdr.core.arrays import Array
@@ -277,3 +277,6 @@ class _NoRows:
 
     def numbers(self, name: str) -> Array:
         return self.stored(name)
+
+    def gap_kinds(self, origins: Sequence[Origin], rows: Array) -> Array:
+        return np.empty(0, int)

@@ -14,7 +14,7 @@ import daskdr
 from daskdr.catalog.catalog import is_location
 from daskdr.catalog.locations import without_secrets
 from daskdr.core.arrays import Array
-from daskdr.core.gaps import NULL, kind_of
+from daskdr.core.gaps import NULL
 from daskdr.estimators.index_model import IndexPredictor
 from daskdr.passes.rows import Rows
 from daskdr.report.observed import column_spreads, pipeline_of
@@ -53,9 +53,8 @@ def describe_rows(rows: Rows, left_out: dict[str, str]) -> dict[str, Any]:
 
 def _gap_counts(rows: Rows) -> dict[str, dict[str, int]]:
     """For each predictor, the training rows with each code in it, and with a plain null."""
-    codes = rows.inputs.codes
-    known = [*(codes.elsewhere or ()), *(code for each in codes.by_field.values() for code in each)]
-    names = {kind_of(code): f"{code:.15g}" for code in known} | {NULL: "null"}
+    names = {kind: f"{code:.15g}" for kind, code in rows.inputs.codes.by_kind().items()}
+    names[NULL] = "null"
     return {
         name: {names.get(kind, "another code"): count for kind, count in counts.items()}
         for name, counts in rows.inputs.gap_counts.items()

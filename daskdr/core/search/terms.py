@@ -158,9 +158,8 @@ class Terms:
                 texts.append(f"where({absent}, {fill}, {text})" if n_gaps[j] else text)
             elif kind == GAP and n_gaps[j] == 1:
                 texts.append(absent)
-            elif kind == GAP and not label:
-                # A comparison sees a code as the number that it is, and is missing only for a null.
-                texts.append(f"isnan({name} == 0)")
+            elif kind == GAP:
+                texts.append(f"iscode({name}, {label})" if label else f"isnull({name})")
             else:
                 equal = f"{name} == {label or 0}"
                 texts.append(f"where(isnan({equal}), 0, {equal})" if n_gaps[j] else f"({equal})")

@@ -271,8 +271,8 @@ class Equation:
         return to_precision(value, self._precisions[name][1])
 
     def _with_error(self, name: str, value: float) -> str:
-        error = self._precisions[name][0]
-        return f"{self._rounded(name, value)} ± {to_precision(error, error)}"
+        error, precision = self._precisions[name]
+        return f"{to_precision(value, precision)} ± {to_precision(error, precision)}"
 
     @property
     def _scatter_text(self) -> str:

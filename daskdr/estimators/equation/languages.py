@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import ClassVar
 
 from daskdr.catalog.syntax import quote, quote_text
@@ -14,6 +15,7 @@ from daskdr.estimators.equation.tree import Node, call, without_sign
 _LOOSEST, _SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(6)
 _BINDING = {"+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT, "//": _PRODUCT, "%": _PRODUCT}
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_GAP_TESTS = ("isnull", "iscode")
 
 Written = tuple[str, int]
 """Text, and how tightly it binds."""
@@ -123,6 +125,8 @@ class NumPy(Language):
 
     def _other(self, node: Node) -> Written:
         kind, operands = node.kind, node.operands
+        if kind in _GAP_TESTS:
+            return self._other(_with_stored_codes(node))
         if kind == "name":
             return self._variable(node.value, False), _ATOM
         if kind == "text":
@@ -199,6 +203,8 @@ class Adql(Language):
         if kind in ("name", "text"):
             mark = '"' if kind == "name" else "'"
             return mark + node.value.replace(mark, 2 * mark) + mark, _ATOM
+        if kind in _GAP_TESTS:
+            return self._other(_with_stored_codes(node))
         if kind == "clip":
             return self._other(call("minimum", call("maximum", *operands[:2]), operands[2]))
         if kind == "/" and not any(each.kind == "number" for each in operands):
@@ -287,6 +293,16 @@ def to_precision(value: float, precision: float) -> str:
     if -6 <= size < 5:
         return f"{round(value, digits - 1 - size):.{max(digits - 1 - size, 0)}f}"
     return f"{value:.{digits - 1}e}"
+
+
+def _with_stored_codes(test: Node) -> Node:
+    """A test for a gap, for a table outside daskdr, in which a code is an ordinary number."""
+    operand = test.operands[0]
+    if test.kind == "isnull":
+        return call("isnan", operand)
+    columns = dict.fromkeys(each for each in operand.walk() if each.kind == "name")
+    matches = [call("where", call("isnan", c), 0, call("==", c, test.operands[1])) for c in columns]
+    return reduce(partial(call, "|"), matches)
 
 
 def _subscript(item: int | slice) -> str:

@@ -10,7 +10,6 @@ import numpy as np
 from daskdr.catalog.syntax import quote_text
 from daskdr.core.accumulate import accumulate
 from daskdr.core.arrays import Array
-from daskdr.core.gaps import kind_of
 from daskdr.core.reduction.whitening import whiten
 from daskdr.core.sample import Sample, merge_copies
 from daskdr.core.search.columns import MOST_DIRECT
@@ -61,15 +60,11 @@ class Drawn:
     def states(self) -> States:
         """The predictors' levels and kinds of gap."""
         inputs, levels, gaps = self.rows.inputs, {}, {}
-        stated = inputs.codes
+        codes = inputs.codes.by_kind()
         for j, name in enumerate(inputs.names):
             if name in inputs.levels:
                 levels[j] = list(map(_spelling, inputs.levels[name]))
             if kinds := inputs.gap_counts.get(name):
-                codes = {
-                    kind_of(code): code
-                    for code in stated.by_field.get(name, stated.elsewhere or ())
-                }
                 gaps[j] = {kind: codes.get(kind) for kind in kinds}
         return States(levels, gaps)
 

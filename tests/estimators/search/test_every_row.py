@@ -60,6 +60,24 @@ def test_the_formulas_give_the_indices_in_every_state(ragged):
         np.testing.assert_allclose(np.ravel(derived), index, atol=1e-9)
 
 
+def test_the_formulas_tell_apart_the_gaps_that_derived_columns_inherit():
+    random = np.random.default_rng(0)
+    g, r, flux = *random.normal(size=(2, 900)), random.normal(size=(900, 2))
+    y = g - r + flux[:, 1] + 0.1 * random.normal(size=900)
+    for column in (g, r, *flux.T):
+        for shift, code in enumerate([99, -99, np.nan]):
+            rows = random.random(900) < 0.06
+            column[rows], y[rows] = code, y[rows] + 3 * shift
+    derive = {"c": "g - r", "doubled": "2 * flux", "g": "g + 1"}
+    table = {"g": g, "r": r, "flux": flux, "other": random.normal(size=900)}
+    catalog = open_catalog(table, derive=derive, missing=[99, -99])
+    model = IndexRegressionCV(select=False).fit(catalog[["c", "doubled", "g", "other"]], y)
+    assert len(set(model.model_.terms())) == 4 * 4 + 1
+    for k, index in enumerate(np.asarray(model.transform(catalog)).T):
+        derived = open_catalog(table, derive=derive | {"u": model.formula(k)}, missing=[99, -99])
+        np.testing.assert_allclose(np.ravel(derived["u"]), index, atol=1e-9)
+
+
 def test_an_unseen_level_is_average_and_an_unseen_gap_has_no_prediction(ragged):
     model, table, _ = ragged
     mean = model.predict(table).mean()
