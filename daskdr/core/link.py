@@ -47,7 +47,9 @@ def cell_edges(grid: Array) -> Array:
 def cell_densities(distribution: Distribution, grid: Array) -> Array:
     """(n, grid): the mean density in a cell around each point, so that no peak is missed."""
     edges = cell_edges(grid)
-    return np.asarray(np.maximum(np.diff(distribution.cdf(edges[None])), 0) / np.diff(edges))
+    densities = np.diff(distribution.cdf(edges[None]))
+    densities *= 1 / np.diff(edges)
+    return np.maximum(densities, 0, out=densities)
 
 
 def row_batches(n_rows: int, width: int) -> list[slice]:

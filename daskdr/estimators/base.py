@@ -16,6 +16,7 @@ from daskdr.catalog.alignment import Aligned
 from daskdr.catalog.catalog import Catalog, is_location
 from daskdr.catalog.schema import Variable
 from daskdr.core.arrays import Array
+from daskdr.engine.scheduling import one_blas_thread
 from daskdr.engine.verbs import collect, to_array
 from daskdr.errors import InputError, warn
 from daskdr.passes.mapping import RowFunction, in_double, match_features, match_target
@@ -150,7 +151,9 @@ class Estimator(BaseEstimator):
             blocks = aligned.blocks(aligned.readers).map(by_row.with_target)
         labelled = isinstance(X, Catalog) or is_location(X) or catalog.source.layout is not None
         if not labelled and catalog.source.in_memory:
-            parts = collect(blocks, label="Applying the model")
+            # A link's products are too small to share, so further threads would only spin.
+            with one_blas_thread():
+                parts = collect(blocks, label="Applying the model")
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
         lengths: Sequence[float] = [math.nan] * (len(bounds) - 1)
         if labelled or catalog.source.counted:

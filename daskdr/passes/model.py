@@ -10,7 +10,7 @@ import numpy as np
 
 from daskdr.core.arrays import Array, spread_rows
 from daskdr.core.gaps import gap_kinds
-from daskdr.core.link import Distribution, Link, cell_densities
+from daskdr.core.link import Distribution, Link, cell_densities, row_batches
 from daskdr.core.projection import Directions, Treatment, index_names, indices_of
 from daskdr.core.search.state_noise import StateNoise
 from daskdr.passes.rows import Inputs
@@ -158,7 +158,10 @@ class FittedModel:
 
     def density(self, x: Array, grid: Array) -> Array:
         """(n, grid): the conditional density, averaged over the cell of each point."""
-        return cell_densities(self.distribution(x), grid)
+        densities = np.empty((len(x), len(grid)))
+        for rows in row_batches(len(x), len(grid)):
+            densities[rows] = cell_densities(self.distribution(x[rows]), grid)
+        return densities
 
     def cdf(self, x: Array, y: Array) -> Array:
         """(n,): the probability of a value up to y, which is (n, 1) or, for all rows, (1, 1)."""

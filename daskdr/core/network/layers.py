@@ -75,26 +75,26 @@ class Network:
         biases = self.mixing[..., -1] + slopes @ shift
         return replace(self, mixing=np.dstack([slopes @ mixing.T, biases]).astype(np.float32))
 
-    def forward(self, columns: Array) -> Activations:
-        """Run a batch: (columns + 1, rows) for all members, or one such for each."""
-        mixed = self.mixing @ columns
-        first = np.ones((len(self), mixed.shape[1] + 1, mixed.shape[2]), np.float32)
-        np.divide(mixed, np.sqrt(1 + np.square(mixed / _REACH)), out=first[:, :-1])
-        inputs, slopes = [first], []
-        for number, layer in enumerate(self.layers[:-1]):
-            sums, width = layer @ inputs[-1], layer.shape[1]
-            passed = first if number == len(self.layers) - 2 else first[:, -1:]
-            units = np.empty((len(self), width + passed.shape[1], first.shape[2]), np.float32)
-            units[:, width:] = passed
+    def forward(self, columns: Array, spent: Activations | None = None) -> Activations:
+        """Run a batch: (columns + 1, rows) for all members, or one such for each.
+
+        The arrays of `spent`, an earlier batch of this size, are used again. Its outputs are not.
+        """
+        _, inputs, slopes = spent or self._blank(columns.shape[-1])
+        first, mixed = inputs[0], self._distinct_mixing @ columns
+        mixed /= np.sqrt(1 + np.square(mixed / _REACH))
+        first[:, :-1] = mixed
+        inputs[-1][:, -first.shape[1] :] = first
+        for number, (sums, units) in enumerate(zip(slopes, inputs[1:], strict=True)):
+            np.matmul(self.layers[number], inputs[number], out=sums)
+            width = sums.shape[1]
             waves = slice(width - width // WAVE_SHARE, width)
             wavy = [] if number else np.flatnonzero(self.wavy).tolist()
             phases = [WAVE_RATE * sums[member, waves] for member in wavy]
-            _activate(sums.reshape(len(self), -1), units.reshape(len(self), -1))
+            _activate(sums.reshape(len(sums), -1), units.reshape(len(units), -1))
             for member, phase in zip(wavy, phases, strict=True):
                 np.sin(phase, out=units[member, waves])
-                np.multiply(np.cos(phase), WAVE_RATE, out=sums[member, waves])
-            inputs.append(units)
-            slopes.append(sums)
+                np.multiply(np.cos(phase, out=phase), WAVE_RATE, out=sums[member, waves])
         return Activations(self.layers[-1] @ inputs[-1], inputs, slopes)
 
     def backward(self, activations: Activations, pulls: Array) -> Iterator[tuple[int, Array]]:
@@ -123,14 +123,29 @@ class Network:
     def over_rows(self, x: Array, function: Callable[[Activations], Array]) -> Array:
         """`function` of the activations of x (rows, columns). Its last axis must be the rows.
 
+        It may keep only the outputs, since the next tile overwrites the rest.
         Every tile has one size, so that rounding gives a row the same answer in any company.
         """
         tile, parts = np.ones((x.shape[1] + 1, _TILE_ROWS), np.float32), []
+        activations = None
         for start in range(0, max(len(x), 1), _TILE_ROWS):
             rows = x[start : start + _TILE_ROWS]
             tile[:-1, : len(rows)] = rows.T
-            parts.append(function(self.forward(tile)))
+            activations = self.forward(tile, activations)
+            parts.append(function(activations))
         return np.concatenate(parts, axis=-1)[..., : len(x)]
+
+    @property
+    def _distinct_mixing(self) -> Array:
+        """Members that were trained together share one, which is then applied once."""
+        return self.mixing[:1] if (self.mixing == self.mixing[:1]).all() else self.mixing
+
+    def _blank(self, n_rows: int) -> Activations:
+        inputs = [np.empty((len(self), each.shape[2], n_rows), np.float32) for each in self.layers]
+        for each in inputs:
+            each[:, -1] = 1
+        sums = [np.empty((*each.shape[:2], n_rows), np.float32) for each in self.layers[:-1]]
+        return Activations(np.empty(0), inputs, sums)
 
 
 @summing_kernel

@@ -12,6 +12,7 @@ from daskdr.core.jit import summing_kernel, summing_routine
 
 _MODE_STEPS = 40
 _REACH = 6.0
+_RUN = 32
 _MOST_ROOT_STEPS = 60
 
 
@@ -26,15 +27,8 @@ class Mixture:
     def cdf(self, y: Array) -> Array:
         """(rows, m), to within 2e-7, for y of that shape or (1, m)."""
         probabilities = np.zeros((len(self.means), y.shape[1]))
-        spans = np.zeros((2, *self.means.shape), np.intp)
-        spans[1] = y.shape[1]
-        if len(y) == 1 and (np.diff(y) >= 0).all():
-            # On a grid, each part changes over only some of the points.
-            reach = _REACH * self.deviations
-            spans = np.searchsorted(y[0], [self.means - reach, self.means + reach])
-        parts = self.weights, self.means, self.deviations
-        _add_cdf(*parts, np.array(y, order="C"), spans, probabilities)
-        return np.minimum(probabilities, 1, out=probabilities)
+        _add_cdf(self.weights, self.means, self.deviations, np.array(y, order="C"), probabilities)
+        return probabilities
 
     def quantiles(self, levels: Array) -> Array:
         """(rows, levels)"""
@@ -50,16 +44,9 @@ class Mixture:
 
     def mode(self) -> Array:
         """(rows,): the top of the peak whose part's mean has the greatest density."""
-        heights = np.column_stack([self._densities(at).sum(axis=1) for at in self.means.T])
-        at: Array = self.means[np.arange(len(heights)), heights.argmax(axis=1)]
-        for _ in range(_MODE_STEPS):
-            pulls = self._densities(at) / self.deviations**2
-            at = (pulls * self.means).sum(axis=1) / pulls.sum(axis=1)
-        return at
-
-    def _densities(self, at: Array) -> Array:
-        squares = np.square((at[:, None] - self.means) / self.deviations)
-        return np.asarray(self.weights / self.deviations * np.exp(-np.minimum(squares, 400) / 2))
+        found = np.empty(len(self.means))
+        _climb(self.weights, self.means, self.deviations, found)
+        return found
 
 
 @summing_routine
@@ -79,19 +66,48 @@ def _normal(z: float) -> tuple[float, float]:
 
 
 @summing_kernel
-def _add_cdf(
-    weights: Array, means: Array, deviations: Array, y: Array, spans: Array, total: Array
-) -> None:
+def _add_cdf(weights: Array, means: Array, deviations: Array, y: Array, total: Array) -> None:
+    """On a grid each part changes over only a few runs of points, and is 0 or 1 in the others."""
     for row in range(len(means)):
-        for part in range(means.shape[1]):
-            weight, mean, scale = weights[row, part], means[row, part], 1 / deviations[row, part]
-            start, stop = spans[0, row, part], spans[1, row, part]
-            values, out = y[min(row, len(y) - 1), start:stop], total[row, start:stop]
+        for start in range(0, y.shape[1], _RUN):
+            values = y[min(row, len(y) - 1), start : start + _RUN]
+            out = total[row, start : start + _RUN]
+            low, high, below = np.inf, -np.inf, 0.0
             for i in range(len(out)):
-                out[i] += weight * _normal((values[i] - mean) * scale)[0]
-            above = total[row, stop:]
-            for i in range(len(above)):
-                above[i] += weight
+                low, high = min(low, values[i]), max(high, values[i])
+            for part in range(means.shape[1]):
+                weight, mean = weights[row, part], means[row, part]
+                if low > mean + _REACH * deviations[row, part]:
+                    below += weight
+                elif high >= mean - _REACH * deviations[row, part]:
+                    scale = 1 / deviations[row, part]
+                    for i in range(len(out)):
+                        out[i] += weight * _normal((values[i] - mean) * scale)[0]
+            for i in range(len(out)):
+                out[i] = min(out[i] + below, 1.0)
+
+
+@summing_kernel
+def _climb(weights: Array, means: Array, deviations: Array, found: Array) -> None:
+    """From the best of the parts' means, go to their average, weighted by their pull there."""
+    for row in range(len(means)):
+        weight, mean, deviation = weights[row], means[row], deviations[row]
+        at, best = mean[0], 0.0
+        for start in mean:
+            density = 0.0
+            for part in range(len(mean)):
+                scale = 1 / deviation[part]
+                density += weight[part] * scale * _normal((start - mean[part]) * scale)[1]
+            if density > best:
+                at, best = start, density
+        for _ in range(_MODE_STEPS):
+            pull, moment = 0.0, 0.0
+            for part in range(len(mean)):
+                scale = 1 / deviation[part]
+                own = weight[part] * scale**3 * _normal((at - mean[part]) * scale)[1]
+                pull, moment = pull + own, moment + own * mean[part]
+            at = moment / pull
+        found[row] = at
 
 
 @summing_kernel

@@ -182,7 +182,8 @@ class MixtureDistribution:
         def of_tile(indices: Array, added: Array, y: Array) -> Array:
             mixture, floors = self.link.extrapolated(indices, added)
             probabilities = mixture.cdf(self.link.target.standardised(y))
-            probabilities *= y >= floors[:, None]
+            reached = np.flatnonzero((y < self.link.floor).any(axis=0))
+            probabilities[:, reached] *= y[:, reached] >= floors[:, None]
             return probabilities
 
         if len(y) == 1:
@@ -239,6 +240,8 @@ def _by_tiles(function: Callable[..., Array], indices: Array, *beside: Array) ->
         rows = slice(start, start + _TILE_ROWS)
         tile = np.ascontiguousarray(indices[rows].clip(-FARTHEST, FARTHEST), float)
         part = function(tile, *(each[rows] for each in beside))
+        if len(tile) == len(indices):
+            return part
         if not start:
             found = np.empty((len(indices), *part.shape[1:]), part.dtype)
         found[rows] = part

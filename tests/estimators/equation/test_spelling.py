@@ -169,6 +169,7 @@ def test_derived_columns_are_written_out_in_the_exact_forms():
     stored = pd.DataFrame({"a": rng.integers(1, 90, 300), "b": rng.integers(9, 20, 300)})
     stored["c"] = rng.normal(size=300)
     derive = {"ratio": "a/b", "odd": "where(c > 0 & a != 3, sqrt(abs(c)), -ratio % 2) - -1"}
+    derive["odd"] += " + isnull(c) + iscode(a - b, -99)"
     catalog = dd.open_catalog(stored, derive=derive)
     columns = catalog[["ratio", "odd"]].to_xarray().to_dataframe()
     y = 2 * columns["ratio"] - columns["odd"] + rng.normal(0, 0.1, 300)
