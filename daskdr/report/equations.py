@@ -30,7 +30,7 @@ def latex(summary: Mapping[str, Any]) -> str:
 def lines(text: str, indent: str = "    ") -> list[str]:
     """An equation in lines, broken before a sign that stands outside all brackets."""
     terms, depth = [""], 0
-    for word in re.split(r"(?= [+-] | scatter )", text):
+    for word in re.split(r"(?= [+-] | scatter | with u\d)", text):
         if depth > 0:
             terms[-1] += word
         else:
@@ -38,7 +38,7 @@ def lines(text: str, indent: str = "    ") -> list[str]:
         depth += word.count("(") - word.count(")")
     broken = [terms[1]]
     for term in terms[2:]:
-        if len(broken[-1] + term) > _LINE:
+        if len(broken[-1] + term) > _LINE or term.startswith(" with "):
             broken.append(indent + term.lstrip())
         else:
             broken[-1] += term

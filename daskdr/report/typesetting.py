@@ -53,7 +53,9 @@ def _cut(latex: str, opening: tuple[str, ...], closing: tuple[str, ...]) -> list
     pieces, depth = [""], 0
     for token in _TOKEN.findall(latex):
         follows_value = pieces[-1].rstrip()[-1:] not in ("", "=", "(")
-        if depth == 0 and token in ("+", "-", "=") and follows_value:
+        # A symbol's definition starts a piece, and keeps its equals sign.
+        is_sign = token in ("+", "-", r"\quad") or (token == "=" and len(pieces) == 1)
+        if depth == 0 and is_sign and follows_value:
             pieces.append("")
         depth += token.startswith(opening) - token.startswith(closing)
         pieces[-1] += token

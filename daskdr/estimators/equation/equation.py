@@ -147,8 +147,8 @@ class Equation:
         left = latex_name(self.target)
         if (classes := self.model.inputs.classes) is not None:
             left = rf"\mathrm{{logit}}\,P\left({left} = {latex_name(str(classes[1]))}\right)"
-        right = Latex(self._with_error if errors else self._rounded).write(self._printed)
-        return f"{left} = {right}"
+        language = Latex(self._with_error if errors else self._rounded)
+        return r",\quad ".join(self._sides(left, language))
 
     def sql(self) -> str:
         """The right-hand side in full precision, with the functions of ADQL alone.
@@ -217,10 +217,12 @@ class Equation:
         return predictor.predict(X)
 
     def __str__(self) -> str:
-        right = Language(self._with_error).write(self._printed)
+        left, scatter = self.target, ""
         if (classes := self.model.inputs.classes) is not None:
-            return f"log odds of {self.target} == {classes.tolist()[1]!r} = {right}"
-        return f"{self.target} = {right}, scatter {self._scatter_text}{' dex' * self.log_target}"
+            left = f"log odds of {left} == {classes.tolist()[1]!r}"
+        else:
+            scatter = f", scatter {self._scatter_text}{' dex' * self.log_target}"
+        return ", with ".join(self._sides(left, Language(self._with_error))) + scatter
 
     def __repr__(self) -> str:
         return f"<Equation {Language(self._rounded).write(self._printed)}>"
@@ -241,6 +243,12 @@ class Equation:
     def _layout(self, exact: bool) -> Layout:
         leaves = [written_out(v) if exact else Node("feature", (), v) for v in self._variables]
         return Layout(self.columns, leaves, self.model.inputs.levels, self.log_target, exact)
+
+    def _sides(self, left: str, language: Language) -> list[str]:
+        """The equation, and then one for each sum that it takes more than once."""
+        tree, symbols = self._layout(False).abbreviated(self._link.form)
+        sides = [(left, tree), *((language.write(name), each) for name, each in symbols.items())]
+        return [f"{name} = {language.write(each)}" for name, each in sides]
 
     @cached_property
     def _exact(self) -> Node:

@@ -79,6 +79,8 @@ class Language:
         kind, operands = node.kind, node.operands
         if kind == "feature":
             return node.value.spelling, _ATOM
+        if kind == "symbol":
+            return node.value, _ATOM
         if kind in ("name", "text"):
             return (quote if kind == "name" else quote_text)(node.value), _ATOM
         if kind == "item":
@@ -246,6 +248,8 @@ class Latex(Language):
 
     def _other(self, node: Node) -> Written:
         kind, operands = node.kind, node.operands
+        if kind == "symbol":
+            return re.sub(r"\d+", r"_{\g<0>}", node.value), _ATOM
         if kind in ("feature", "text"):
             name = node.value.name if kind == "feature" else node.value
             # A name such as g-r must not be read as part of the arithmetic around it.

@@ -39,6 +39,11 @@ class Layout:
         """The equation's right-hand side."""
         return _Writer(self, form).tree()
 
+    def abbreviated(self, form: Form) -> tuple[Node, dict[Node, Node]]:
+        """The same with a symbol for each sum that several shapes take, and what those mean."""
+        writer = _Writer(self, form, symbols={})
+        return writer.tree(), writer.symbols or {}
+
     def constants(self, form: Form, covariance: Array) -> tuple[list[str], Array, Array]:
         """The names, values and covariance of the constants as they are written."""
 
@@ -57,8 +62,8 @@ class Layout:
 
 
 class _Writer:
-    def __init__(self, layout: Layout, form: Form) -> None:
-        self.layout, self.form = layout, form
+    def __init__(self, layout: Layout, form: Form, symbols: dict[Node, Node] | None = None) -> None:
+        self.layout, self.form, self.symbols = layout, form, symbols
         self._names: dict[object, str] = {}
 
     def tree(self) -> Node:
@@ -201,7 +206,14 @@ class _Writer:
         if len(shapes) > 1 and sign * index.slopes[index.leading] < 0:
             return call("-", self._argument(i, -sign))
         pivots = not self.layout.exact
-        return total([*self._slopes(i, index, pivots, sign), *self._offset(i, index, pivots, sign)])
+        parts = [*self._slopes(i, index, pivots, sign), *self._offset(i, index, pivots, sign)]
+        if self.symbols is None or len(shapes) == 1 or len(index.features) == 1:
+            return total(parts)
+        name = f"u{i}"
+        while name in self.layout.names:
+            name += "'"
+        self.symbols[symbol := Node("symbol", (), name)] = total(parts)
+        return symbol
 
     def _bent_power(self, i: int, sign: float) -> Node | None:
         """The exponential of an index of one logarithm, as a power, for print."""

@@ -16,7 +16,8 @@ class Node:
     """An operator or function and its operands, or a leaf.
 
     The leaves are "number" (with the `name` of a constant, if it is fitted), "text", "name" (a
-    stored column) and "feature" (a `Variable`, not written out). An "item" is a vector's element.
+    stored column), "feature" (a `Variable`, not written out) and "symbol" (a sum that is printed
+    apart). An "item" is a vector's element.
     """
 
     kind: str

@@ -151,6 +151,24 @@ def test_latex_can_be_typeset_and_runs_no_command_of_a_name(inputs, seed):
     assert equation.latex_table().count("&") == equation.n_constants + 2
 
 
+def test_a_sum_that_two_shapes_take_is_printed_once(table, inputs):
+    index = Index({FEATURES[0]: 2.0, FEATURES[1]: -0.5, ONE: -0.1})
+    form = Form((Index({ONE: 1.0}),)).with_term(2.0, (), ("sigmoid", index))
+    used = np.array([0, 3])
+    form = tidy(form.with_term(0.3, [Factor("hinge", 1)]).renumbered([0, 3]))
+    link = EquationLink(form, "value", 1e-8 * (np.eye(6) + 99), 0.1, used, used, used, used)
+    equation = dd.Equation(FittedModel(inputs, used, None, None, link), 0.01, 0.1)
+    text = re.sub(r" ± [-+.\de]+", "", str(equation)).partition(", scatter")[0]
+    right, definition = text.removeprefix("y_1 = ").split(", with u1 = ")
+    assert right.count("u1") == 2
+    np.testing.assert_allclose(
+        derived(table, right, u1=definition), equation.predict(table), 3e-3, 3e-3
+    )
+    assert equation.latex().count("u_{1}") == 3
+    decimals = re.findall(r"\.(\d+) ± \d+\.(\d+)", str(equation))
+    assert {len(value) - len(error) for value, error in decimals} == {0}
+
+
 @pytest.mark.parametrize("seed", [2, 5, 8, 17])
 def test_the_covariance_of_the_printed_constants_matches_draws(inputs, seed):
     equation = random_equation(inputs, seed)
