@@ -1,131 +1,165 @@
-"""The manifests against the operator's schemas and builders, and their commands as processes."""
+"""The manifests on a real API server with the real operator, and their pods on test hosts."""
 
-import copy
 import re
+import shutil
 import tomllib
-import urllib.request
-from contextlib import ExitStack, suppress
-from importlib import metadata
+from contextlib import closing
+from uuid import uuid4
 
 import pytest
 import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+import daskdr
 from tests.clusters.survey import SMALL_BLOCKS, assert_same_summary
-from tests.services import REPOSITORY, environment, free_ports, running, wait_until
+from tests.deploy.hosts import network
+from tests.deploy.kubernetes_control import OPERATOR_NAMESPACE, control_plane
+from tests.deploy.kubernetes_node import Node, instruction
+from tests.services import REPOSITORY
 
 DEPLOY = REPOSITORY / "deploy"
-JOB, POLICY = (
-    yaml.safe_load((DEPLOY / "kubernetes" / name).read_text())
-    for name in ("daskjob.yaml", "networkpolicy.yaml")
-)
+MANIFESTS = DEPLOY / "kubernetes"
+JOB = yaml.safe_load((MANIFESTS / "daskjob.yaml").read_text())
 CLUSTER = JOB["spec"]["cluster"]["spec"]
 PODS = {"job": JOB["spec"]["job"]["spec"]} | {role: CLUSTER[role]["spec"] for role in CLUSTER}
-
-
-def operator_file(path):
-    chart = "dask_kubernetes/operator/deployment/helm/dask-kubernetes-operator"
-    return metadata.distribution("dask-kubernetes").locate_file(f"{chart}/{path}").read_text()
-
-
-def forbidding_unknown_fields(schema):
-    strict = dict(schema)
-    if "properties" in schema:
-        fields = schema["properties"].items()
-        strict["properties"] = {name: forbidding_unknown_fields(field) for name, field in fields}
-        strict.setdefault("additionalProperties", False)
-    if "items" in schema:
-        strict["items"] = forbidding_unknown_fields(schema["items"])
-    if schema.get("format") == "int-or-string":
-        strict["type"] = ["integer", "string"]
-    return strict
+N_WORKERS = CLUSTER["worker"]["replicas"]
 
 
 @pytest.fixture(scope="module")
-def validate_job():
-    from jsonschema import Draft4Validator
-
-    definition = yaml.load(operator_file("crds/daskjob.yaml"), yaml.CSafeLoader)["spec"]
-    (version,) = definition["versions"]
-    schema = version["schema"]["openAPIV3Schema"]
-    # The API server checks these three itself.
-    schema["properties"] |= {
-        "apiVersion": {"enum": [f"{definition['group']}/{version['name']}"]},
-        "kind": {"enum": [definition["names"]["kind"]]},
-        "metadata": {"properties": {"name": {"type": "string"}}},
-    }
-    return Draft4Validator(forbidding_unknown_fields(schema)).validate
+def node(tmp_path_factory):
+    hosts, control, pods = map(tmp_path_factory.mktemp, ("hosts", "control", "pods"))
+    names = ["control", *(f"pod{number}" for number in range(N_WORKERS + 2))]
+    with (
+        network(hosts, names) as (first, *others),
+        control_plane(first, control) as plane,
+        closing(Node(plane, others, hosts / "hosts", pods)) as node,
+    ):
+        yield node
 
 
-@pytest.fixture(scope="module")
-def built():
-    """What the operator would create for the job."""
-    from dask_kubernetes.operator.controller import controller as build
+class Namespace:
+    """Admits only unprivileged pods, and has the manifest's volume claim, on the folder `data`."""
 
-    name, scheduler = JOB["metadata"]["name"], CLUSTER["scheduler"]
-    return {
-        "job": build.build_job_pod_spec(name, name, "default", PODS["job"], {}, {}),
-        "scheduler": build.build_scheduler_deployment_spec(name, PODS["scheduler"], {}, {}),
-        "worker": build.build_worker_deployment_spec(
-            f"{name}-default", "default", name, "0", PODS["worker"], {}, {}
-        ),
-        "service": build.build_scheduler_service_spec(name, scheduler["service"], {}, {}),
-    }
+    def __init__(self, node, data):
+        self.node, self.control, self.data = node, node.control, data
+        self.name = name = f"test-{uuid4().hex[:8]}"
+        restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
+        shared, size = {"accessModes": ["ReadWriteMany"]}, {"storage": "1Gi"}
+        volume = shared | {"capacity": size, "hostPath": {"path": str(data)}}
+        claim = shared | {"resources": {"requests": size}, "volumeName": name}
+        self.control.create(
+            resource("Namespace", {"name": name, "labels": restricted}),
+            resource("PersistentVolume", {"name": name}, spec=volume),
+            resource("PersistentVolumeClaim", {"name": "catalogs", "namespace": name}, spec=claim),
+        )
+        node.run_until(lambda: self.get("serviceaccounts"))
+
+    def kubectl(self, *arguments, **options):
+        return self.control.kubectl(f"--namespace={self.name}", *arguments, **options)
+
+    def get(self, kind, labels=None, group="/api/v1"):
+        return self.control.get(f"{group}/namespaces/{self.name}/{kind}", labels)
+
+    def job_status(self):
+        (job,) = self.get("daskjobs", group="/apis/kubernetes.dask.org/v1")
+        return job.get("status", {}).get("jobStatus")
+
+    def finish(self):
+        """The job's end state and its runner, which is all that the operator then leaves."""
+        self.node.run_until(lambda: self.job_status() in ("Successful", "Failed"))
+        self.node.run_until(lambda: len(self.get("pods")) == 1 and not self.get("services"))
+        assert not self.kubectl("get", "daskclusters,daskworkergroups,deployments", "--output=name")
+        assert not self.node.containers
+        return self.job_status(), *self.get("pods")
 
 
-def pod_of(resource):
-    return resource["spec"].get("template", resource)
+def resource(kind, metadata, **fields):
+    return {"apiVersion": "v1", "kind": kind, "metadata": metadata, **fields}
 
 
-def test_the_job_matches_the_operators_schema(validate_job):
-    validate_job(JOB)
+def names(pods):
+    return {pod["metadata"]["name"] for pod in pods}
+
+
+@pytest.fixture
+def namespace(node, tmp_path):
+    namespace = Namespace(node, tmp_path)
+    yield namespace
+    namespace.kubectl("delete", "daskjobs", "--all")
+    node.run_until(lambda: not namespace.get("pods"))
+
+
+def test_the_job_fits_a_catalog_and_its_cluster_is_removed(namespace, survey, local_summary):
+    shutil.copytree(survey, namespace.data / "catalog.zarr")
+    secret = {"name": "daskdr-storage", "namespace": namespace.name}
+    namespace.control.create(resource("Secret", secret, stringData=SMALL_BLOCKS))
+    namespace.kubectl("apply", f"--filename={MANIFESTS}")
+    namespace.node.run_until(lambda: len(namespace.node.containers) == N_WORKERS + 2)
+    workers = namespace.get("pods", {"dask.org/component": "worker"})
+    (scheduler,) = namespace.get("pods", {"dask.org/component": "scheduler"})
+    assert_only_the_jobs_pods_and_the_operator_are_admitted(namespace)
+
+    state, runner = namespace.finish()
+    assert (state, runner["metadata"]["name"]) == ("Successful", "daskdr-fit-runner")
+    summary = namespace.data / "fit" / "summary.json"
+    assert_same_summary(summary.read_text(), local_summary)
+    assert summary.stat().st_uid == int(instruction("USER"))
+    assert {path.name for path in namespace.data.iterdir()} == {"catalog.zarr", "fit"}
+    log = namespace.node.log(scheduler).read_text()
+    joined = set(re.findall(r"Register worker addr: tcp://([\d.]+):", log))
+    assert joined == {pod["status"]["podIP"] for pod in workers}
+    assert len(joined) == N_WORKERS
+
+
+def assert_only_the_jobs_pods_and_the_operator_are_admitted(namespace):
+    """Nothing here enforces the policy, so the API server is asked whom its selectors select."""
+    control = namespace.control
+    (policy,) = namespace.get("networkpolicies", group="/apis/networking.k8s.io/v1")
+    guarded = policy["spec"]["podSelector"]
+    assert names(namespace.get("pods", guarded["matchLabels"])) == names(namespace.get("pods"))
+    peers, operator = policy["spec"]["ingress"]
+    assert peers == {"from": [{"podSelector": guarded}]}
+
+    (source,) = operator["from"]
+    admitted = control.get("/api/v1/namespaces", source["namespaceSelector"]["matchLabels"])
+    assert names(admitted) == {OPERATOR_NAMESPACE}
+    (pod,) = control.get("/api/v1/pods", source["podSelector"]["matchLabels"])
+    assert pod["metadata"]["namespace"] == OPERATOR_NAMESPACE
+    (service,) = namespace.get("services")
+    assert service["spec"]["type"] == "ClusterIP"
+    assert [p["port"] for p in operator["ports"]] == [p["port"] for p in service["spec"]["ports"]]
+
+
+def test_a_fit_that_fails_fails_the_job_and_leaves_nothing(namespace):
+    # Only the workers, which parse the text, can find that no row has a target.
+    rows = "".join(f"{number},{number % 7},nan\n" for number in range(1000))
+    (namespace.data / "catalog.csv").write_text(f"a,b,ssfr\n{rows}")
+    manifest = (MANIFESTS / "daskjob.yaml").read_text().replace("catalog.zarr", "catalog.csv")
+    manifest = manifest.replace(f"replicas: {N_WORKERS}", "replicas: 1")
+    namespace.kubectl("apply", "--filename=-", input=manifest)
+
+    state, runner = namespace.finish()
+    assert (state, runner["status"]["message"]) == ("Failed", "Exit status 2")
+    assert "Error: No rows are left" in namespace.node.log(runner).read_text()
+    assert [path.name for path in namespace.data.rglob("*") if path.is_file()] == ["catalog.csv"]
 
 
 @pytest.mark.parametrize("field", ["replicas", "runAsNonRoot", "mountPath", "targetPort"])
-def test_a_misspelt_field_would_be_refused(validate_job, field):
-    from jsonschema import ValidationError
-
-    with pytest.raises(ValidationError):
-        validate_job(yaml.safe_load(yaml.safe_dump(JOB).replace(f"{field}:", f"{field}x:")))
-
-
-def test_the_policy_and_what_the_operator_builds_match_the_kubernetes_schemas(built):
-    import kubernetes_validate
-
-    version = kubernetes_validate.latest_version()
-    for resource in (POLICY, *built.values()):
-        kubernetes_validate.validate(resource, version, strict=True)
-    misspelt = copy.deepcopy(POLICY)
-    misspelt["spec"]["ingres"] = []
-    with pytest.raises(kubernetes_validate.ValidationError):
-        kubernetes_validate.validate(misspelt, version, strict=True)
+def test_a_misspelt_field_would_be_refused(node, field):
+    misspelt = yaml.safe_dump(JOB).replace(f"{field}:", f"{field}x:")
+    with pytest.raises(AssertionError, match=f"unknown field .*{field}x"):
+        node.control.kubectl("apply", "--dry-run=server", "--filename=-", input=misspelt)
 
 
 @pytest.mark.parametrize("role", PODS)
-def test_pods_are_limited_and_unprivileged(role):
+def test_pods_are_limited_and_run_this_version_as_the_images_user(role):
     (container,) = PODS[role]["containers"]
-    (user,) = re.findall(r"^USER (\d+)$", (DEPLOY / "Dockerfile").read_text(), re.MULTILINE)
-    assert PODS[role]["securityContext"]["runAsUser"] == int(user) > 0
+    assert container["image"].endswith(f":{daskdr.__version__}")
+    assert PODS[role]["securityContext"]["runAsUser"] == int(instruction("USER")) > 0
     assert container["securityContext"]["allowPrivilegeEscalation"] is False
+    assert container["securityContext"]["readOnlyRootFilesystem"] is True
     assert set(container["resources"]["limits"]) == {"cpu", "memory"}
-
-
-def test_only_the_jobs_pods_and_the_operator_are_admitted(built):
-    service = built["service"]["spec"]
-    labels = {role: pod_of(built[role])["metadata"]["labels"].items() for role in PODS}
-    assert service["type"] == "ClusterIP"
-    assert [role for role in PODS if service["selector"].items() <= labels[role]] == ["scheduler"]
-
-    guarded = POLICY["spec"]["podSelector"]
-    assert guarded["matchLabels"]
-    assert all(guarded["matchLabels"].items() <= labels[role] for role in PODS)
-    peers, operator = POLICY["spec"]["ingress"]
-    assert peers["from"] == [{"podSelector": guarded}]
-    (source,) = operator["from"]
-    chart = yaml.safe_load(operator_file("Chart.yaml"))["name"]
-    assert source["podSelector"]["matchLabels"] == {"app.kubernetes.io/name": chart}
-    assert [rule["port"] for rule in operator["ports"]] == [p["port"] for p in service["ports"]]
 
 
 def test_the_images_pins_cover_the_package():
@@ -136,39 +170,3 @@ def test_the_images_pins_cover_the_package():
         Requirement, project["dependencies"] + project["optional-dependencies"]["s3"]
     ):
         assert pins[canonicalize_name(needed.name)] in needed.specifier
-
-
-def test_the_pods_commands_fit_a_catalog(built, survey, local_summary, tmp_path):
-    (tmp_path / "catalog.zarr").symlink_to(survey)
-    comm, http = free_ports(2)
-    here = {
-        "$(POD_IP)": "127.0.0.1",
-        "$(DASK_WORKER_NAME)": "worker",
-        "daskdr-fit-scheduler.default.svc.cluster.local": "127.0.0.1",
-        "8786": str(comm),
-        "8787": str(http),
-        "/data": str(tmp_path),
-    }
-
-    def localized(text):
-        return re.sub("|".join(map(re.escape, here)), lambda match: here[match[0]], text)
-
-    def is_ready():
-        path = PODS["scheduler"]["containers"][0]["readinessProbe"]["httpGet"]["path"]
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with suppress(OSError), direct.open(f"http://127.0.0.1:{http}{path}") as response:
-            return response.status == 200
-
-    with ExitStack() as stack:
-        # The operator starts the pods in no particular order.
-        processes = {}
-        for role in ("job", "worker", "scheduler"):
-            (container,) = pod_of(built[role])["spec"]["containers"]
-            command = map(localized, container["command"] + container["args"])
-            variables = {v["name"]: localized(v["value"]) for v in container["env"] if "value" in v}
-            env = environment(**variables, **SMALL_BLOCKS)
-            processes[role] = stack.enter_context(running(command, tmp_path / role, env=env))
-        wait_until(is_ready)
-        assert processes["job"].wait(300) == 0
-    assert f"scheduler at tcp://127.0.0.1:{comm}" in (tmp_path / "job").read_text()
-    assert_same_summary((tmp_path / "fit" / "summary.json").read_text(), local_summary)
