@@ -48,6 +48,8 @@ class RowBlock:
     """The standard error of y. It is 0 for a limit that has none."""
     keys: list[Array] = field(default_factory=list)
     """Filled on first use, and shared with the block's projections."""
+    held_out: Callable[[], RowBlock] | None = None
+    """Makes the block's test rows, as they were read. Only the screening pass has them."""
 
     @property
     def target(self) -> Array:

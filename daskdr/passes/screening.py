@@ -329,7 +329,8 @@ def _screen_and_summarize(
     holed = any(n.any() for role, n in counts.missing.items() if role not in TARGET_ROLES)
     if first is None or (first.presumes_complete and holed):
         return (counts, None), marks
-    return (counts, first.summarize(rules.block(roles, train))), marks
+    block = replace(rules.block(roles, train), held_out=partial(rules.marked, roles, marks, True))
+    return (counts, first.summarize(block)), marks
 
 
 def _merge(merge: Any, parts: list[tuple[RowCounts, Any]]) -> tuple[RowCounts, Any]:

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ from daskdr.estimators.index_model import IndexModel, IndexPredictor
 from daskdr.estimators.saving import save
 from daskdr.passes.assessment import assess, class_losses, regression_losses
 from daskdr.passes.rows import Rows
-from daskdr.passes.sample import sample_rows, sample_size
+from daskdr.passes.sample import sample_size
 from daskdr.report.observed import Observed
 from daskdr.workflows.equations import ClosedForms, fit_equation
 from daskdr.workflows.importance import importances_by_name, leading_sentence, leak_sentence
@@ -275,10 +275,17 @@ def _scored(model: Model, prepared: Prepared, fitted_rows: Rows, errors: Array |
     own_rows, common_rows = (
         each.held_out() if each.counts.n_test else each for each in (fitted_rows, rows)
     )
-    whole = assess(own_rows, functions[:1], losses, prepared.sample_size, label)
+    assess_model = partial(
+        assess,
+        predictors=functions[:1],
+        losses=losses,
+        sample_size=prepared.sample_size,
+        label=label,
+    )
+    whole = assess_model(rows.of_sample(prepared.scored_sample))
     common = whole.sample.ordered()
-    if fitted_rows.blanks:
-        common = sample_rows(common_rows, prepared.sample_size)
+    if fitted_rows.blanks or whole.n_rows != own_rows.most_rows:
+        whole = assess_model(own_rows.columns(model.model_.used))
     compared = assess(rows.of_sample(common), functions, losses, len(common), label)
     size = sample_size(rows.n_features)
     training, scored = (

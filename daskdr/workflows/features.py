@@ -21,6 +21,8 @@ _MOST_BLOCKS = 12
 _ROWS_TO_KEEP = 0.85
 _SMALL_LOSS = 0.03
 _FEWEST_VALUES = 5
+# An error that was scaled from its value is negative in the few rows where that is.
+_STRAY_SIGNS = 0.05
 _MOST_LEVELS, _ROWS_PER_LEVEL = 100, 5
 _NUMBERS_AS_TEXT = "text that mostly looks like numbers"
 
@@ -239,7 +241,8 @@ def _reasons_by_value(
     reasons = {
         candidates[j].name: "an identifier" for j in identifiers(catalog, candidates, scanned)
     }
-    has_both_signs = (scanned.low < 0) & (scanned.high > 0)
+    negative, positive = (scanned.sample.x < 0).sum(axis=0), (scanned.sample.x > 0).sum(axis=0)
+    has_both_signs = np.minimum(negative, positive) > _STRAY_SIGNS * (negative + positive)
     signed = {columns[each.name] for j, each in enumerate(candidates) if has_both_signs[j]}
     errors = error_columns(catalog.schema.stored, signed)
     for each in candidates:

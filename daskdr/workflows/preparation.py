@@ -17,7 +17,7 @@ from daskdr.errors import InputError, ignoring_warnings, listed, option, warn
 from daskdr.estimators.base import Estimator
 from daskdr.passes.opening import open_rows
 from daskdr.passes.rows import Rows
-from daskdr.passes.sample import sample_rows, sample_size
+from daskdr.passes.sample import sample_both_parts, sample_size
 from daskdr.workflows.choosing import chosen_columns, single_column
 from daskdr.workflows.features import choose_features
 from daskdr.workflows.notes import note_oddities
@@ -39,6 +39,8 @@ class Prepared:
     """The same with every target that the reducer sees."""
     joint_sample: Sample
     """Some training rows in random order, for rivals, notes and figures."""
+    joint_test_sample: Sample | None
+    """The same of the held-out rows, if there are any."""
     sample_size: int
     """The most rows that a sample may have."""
     left_out: dict[str, str]
@@ -48,16 +50,21 @@ class Prepared:
     @property
     def sample(self) -> Sample:
         """`joint_sample`, with the target of `rows`."""
-        sample, position = self.joint_sample, self.rows.target_position
-        return (
-            sample
-            if position is None or sample.y is None
-            else replace(sample, y=sample.y[:, position])
-        )
+        return self._with_own_target(self.joint_sample)
+
+    @property
+    def scored_sample(self) -> Sample:
+        """The same of the held-out rows, or else of the training rows."""
+        return self._with_own_target(self.joint_test_sample or self.joint_sample)
 
     def for_target(self, position: int) -> Prepared:
         """The same rows with another of the joint targets."""
         return replace(self, rows=self.joint_rows.one_target(position))
+
+    def _with_own_target(self, sample: Sample) -> Sample:
+        if (position := self.rows.target_position) is None or sample.y is None:
+            return sample
+        return replace(sample, y=sample.y[:, position])
 
 
 def prepare(
@@ -118,7 +125,7 @@ def prepare(
 
     classify = False if len(targets) > 1 else options.classify
     joint = opened(categorical=classify)
-    sample = sample_rows(joint, size)
+    sample, test_sample = sample_both_parts(joint, size)
     assert sample.y is not None
     may_classify = classify is None and not (joint.has_limits or joint.has_errors)
     if may_classify and joint.classes is None and np.isin(sample.y, (0, 1)).all():
@@ -126,7 +133,7 @@ def prepare(
         with suppress(InputError):  # The other rows may hold fractions.
             classes = (classified := opened(categorical=True)).classes
         if classes is not None and len(classes) == 2:
-            joint, sample = classified, sample_rows(classified, size)
+            joint, (sample, test_sample) = classified, sample_both_parts(classified, size)
     options = replace(
         options,
         by=None if by is None else by.columns[0],
@@ -134,7 +141,7 @@ def prepare(
         always=options.always and spelt["always"],
         categorical=options.categorical and spelt["categorical"],
     )
-    prepared = Prepared(joint.one_target(), joint, sample, size, left_out, options)
+    prepared = Prepared(joint.one_target(), joint, sample, test_sample, size, left_out, options)
     for each in map(prepared.for_target, range(len(targets))):
         _check(each.rows, each.sample, options)
         _ask_about_zeros(each.rows, each.sample)

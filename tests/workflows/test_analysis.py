@@ -6,7 +6,11 @@ import numpy as np
 import pytest
 
 import daskdr
+from daskdr.catalog.containers.array_sources import ArraySource
 from daskdr.estimators.reduction.methods import METHODS
+from daskdr.passes.opening import open_rows
+from daskdr.passes.sample import sample_both_parts, sample_rows
+from daskdr.workflows import preparation
 from daskdr.workflows.simulation import SimulatedSurvey
 from tests.cli.galaxies import galaxies
 
@@ -123,8 +127,8 @@ def test_reads_are_few_and_blocks_change_nothing():
     with dask.config.set({"daskdr.block-size": 70_000}):
         cut = daskdr.analyze(source, "ssfr", **options).summary
     assert cut["selected"] == ["log_mass", "g_r", "d4000"]
-    # Checking, moments, scoring.
-    assert source.rows_read["mag_u"] == 3 * 20_000
+    # Checking and sampling, then moments.
+    assert source.rows_read["mag_u"] == 2 * 20_000
     # The selected ones are also read for the link and for the bootstrap. Here unused columns have
     # gaps, so three more reads check, summarise and score the rows that lack only those.
     assert source.rows_read["d4000"] - source.rows_read["mag_u"] == 5 * 20_000
@@ -139,8 +143,54 @@ def test_a_plane_shares_the_sample_and_reads_only_its_own_columns_again():
     source = CountingSurvey(20_000)
     with dask.config.set({"daskdr.block-size": 70_000}):
         daskdr.analyze(source, "ssfr", features=["log_mass..mag_r"], method="plane")
-    assert source.rows_read["mag_u"] == 2 * 20_000
-    assert source.rows_read["d4000"] == 3 * 20_000
+    assert source.rows_read["mag_u"] == 20_000
+    assert source.rows_read["d4000"] == 2 * 20_000
+
+
+@pytest.mark.parametrize(("features", "n_reads"), [(["x*"], 2), (None, 3)])
+def test_a_large_fit_reads_all_its_predictors_three_times_at_most(monkeypatch, features, n_reads):
+    monkeypatch.setattr(preparation, "_PIPELINE_SAMPLE", (500, 10**6))
+    x = np.random.default_rng(0).normal(size=(6, 10_000))
+    table = {f"x{j}": x[j] for j in range(5)} | {"y": x[0] + x[1] + 0.3 * x[5]}
+    reads, read = [], ArraySource.read
+    monkeypatch.setattr(ArraySource, "read", lambda *a: reads.append(a[1:]) or read(*a))
+    with dask.config.set({"daskdr.block-size": 100_000}):
+        analysis = daskdr.analyze(table, "y", features=features, method="sir")
+    summary = analysis.summary
+    assert summary["selected"] == ["x0", "x1"]
+    assert summary["rows_compared"] == 500 < summary["rows_test"]
+    assert summary["test_rmse"] == pytest.approx(0.3, rel=0.05)
+
+    def times(name):
+        return sum(stop - start for names, start, stop in reads if name in names) / 10_000
+
+    # The selected ones are also read for the link, the bootstrap and the score of every test row.
+    assert (times("x4"), times("x0")) == (n_reads, n_reads + 3)
+
+
+def test_rows_beyond_the_sample_are_scored_with_their_gaps_and_categories(monkeypatch):
+    monkeypatch.setattr(preparation, "_SEARCH_SAMPLE", (400, 10**6))
+    random = np.random.default_rng(0)
+    unused, x, noise = random.normal(size=(3, 1200))
+    kind = random.choice(["E", "S"], 1200)
+    table = {"unused": unused, "kind": kind, "x": x, "y": x + 2 * (kind == "E") + 0.2 * noise}
+    x[::9] = np.nan
+    analysis = daskdr.analyze(table, "y", test_where="row_number >= 600")
+    scores = daskdr.evaluate(analysis, table, where="row_number >= 600")
+    assert analysis.summary["selected"] == ["kind", "x"]
+    assert (len(analysis.scored.y), scores["rows_used"]) == (400, 600)
+    assert analysis.summary["test_rmse"] == pytest.approx(scores["rmse"])
+
+
+@pytest.mark.parametrize("is_discrete", [False, True])
+def test_the_first_read_draws_the_same_test_rows_as_a_read_of_their_own(is_discrete):
+    x = np.random.default_rng(0).normal(size=(3000, 3))
+    x = np.sign(x) if is_discrete else x
+    with dask.config.set({"daskdr.block-size": 20_000}):
+        rows = open_rows(x[:, :2], x[:, 2], test_fraction=0.3)
+        both = sample_both_parts(rows, 200)
+        for drawn, part in zip(both, (rows, rows.held_out()), strict=True):
+            np.testing.assert_equal(vars(drawn), vars(sample_rows(part, 200)))
 
 
 def numbers_in(scores):

@@ -94,6 +94,15 @@ def test_measurements_with_unlucky_names_or_order_stay_in():
     assert not default_columns(open_catalog(table), "y").left_out
 
 
+def test_a_few_negative_errors_do_not_make_them_measurements():
+    table = normals("y", "ratio")
+    table["ratio"] += 2
+    table["e_ratio"] = 0.1 * table["ratio"] * np.random.default_rng(1).random(500)
+    assert 0 < (table["e_ratio"] < 0).sum() < 20
+    left_out = default_columns(open_catalog(table), "y").left_out
+    assert left_out == {"e_ratio": "the uncertainty of ratio"}
+
+
 def test_a_fit_of_gaps_and_categories_is_offered_them():
     rng, table = np.random.default_rng(1), normals("y", "sparse", "empty")
     table["sparse"][20:] = table["empty"][2:] = np.nan
