@@ -5,10 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from daskdr.core.arrays import Array
-from daskdr.estimators.reduction.penalty import check_grid, quadrature
 from daskdr.estimators.reduction.regularized import RegularizedSIR
 from daskdr.passes.rows import Rows
 from daskdr.passes.summary import Summary
@@ -62,7 +58,6 @@ class FunctionalSIR(RegularizedSIR):
     """
 
     standardize = False
-    n_principal = None
 
     def __init__(
         self,
@@ -83,18 +78,6 @@ class FunctionalSIR(RegularizedSIR):
         self.errors = errors
         self.random_state = random_state
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_grid(self.grid)
-
-    def _fit_rows(self, rows: Rows) -> Rows:
-        quadrature(self.grid, rows.n_features)
-        return super()._fit_rows(rows)
-
     def _fit_served(self, summary: Summary, rows: Rows | None) -> None:
         super()._fit_served(summary, rows)
-        weights = quadrature(self.grid, summary.n_read)[summary.positions]
-        self.direction_functions_ = self.components_ / weights
-
-    def _scale(self, summary: Summary, kept: Array) -> Array:
-        return np.sqrt(quadrature(self.grid, summary.n_read)[summary.positions[kept]])
+        self.direction_functions_ = self.components_ / self._spacings(summary)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,8 +10,14 @@ import numpy as np
 from daskdr.core.arrays import Array
 from daskdr.core.reduction.regularized import Axes, axis_weights, shrunken_solution
 from daskdr.core.reduction.spectrum import Spectrum, largest_root, unit_variance
+from daskdr.core.reduction.whitening import Whitening
+from daskdr.core.smoothing.metrics import trapezoid_weights
 from daskdr.errors import InputError
 from daskdr.estimators.options import number
+from daskdr.estimators.reduction.base import Reducer
+from daskdr.passes.moments import principal_summary
+from daskdr.passes.rows import Rows
+from daskdr.passes.statistics import Needs
 from daskdr.passes.summary import Summary
 
 FOLDS = 8
@@ -139,16 +144,69 @@ class Penalty:
         return path
 
 
-def validated(
-    summary: Summary, candidates: Array, score: Callable[[Summary, Summary, Array], Array]
-) -> Array:
-    """The mean over the folds of ``score(training, held_out, candidates)``."""
-    scores, folds = np.zeros(len(candidates)), np.arange(summary.n_groups) % FOLDS
-    for fold in range(FOLDS):
-        train, test = (summary.resampled(1.0 * each) for each in (folds != fold, folds == fold))
-        if train.total.weight and test.total.weight:
-            scores += test.total.weight / summary.total.weight * score(train, test, candidates)
-    return scores
+class PenalizedReducer(Reducer):
+    """A first-moment reducer with a `Penalty` whose strength it tunes. A `grid` makes curves."""
+
+    standardize: bool
+    grid: Any = None
+    n_principal: int | None = None
+
+    def _penalty(self) -> Penalty:
+        raise NotImplementedError
+
+    def _fold_score(self, train: Summary, test: Summary, candidates: Array) -> Array:
+        """How well each strength's directions from `train` serve the rows of `test`."""
+        raise NotImplementedError
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_grid(self.grid)
+        self._penalty()
+
+    def _fit_rows(self, rows: Rows) -> Rows:
+        quadrature(self.grid, rows.n_features)
+        return super()._fit_rows(rows)
+
+    def _spacings(self, summary: Summary) -> Array:
+        return np.asarray(quadrature(self.grid, summary.n_read)[summary.positions])
+
+    def _columns(self, summary: Summary, kept: Array) -> ScaledColumns:
+        scale = np.sqrt(self._spacings(summary)[kept]) * column_scale(
+            summary, kept, self.standardize
+        )
+        columns = ScaledColumns.of(summary, kept, scale)
+        return replace(columns, axes=columns.axes.leading(self.n_principal))
+
+    def _solve(self, columns: ScaledColumns) -> Spectrum:
+        weights = self._penalty().weights(columns.axes, self.strength_, columns.summary)
+        return columns.solve(self._inverse_mean(columns.summary), weights)
+
+    def _path(self, summary: Summary, candidates: Array) -> Array:
+        return self._penalty().path(summary, self._inverse_mean(summary)[0], candidates)
+
+    def _tune(
+        self, summary: Summary, whitening: Whitening, rows: Rows | None, needs: Needs
+    ) -> Spectrum:
+        """Choose `strength_` and solve. Tuning `needs` a summary of the principal axes."""
+        columns = self._columns(summary, whitening.kept)
+        candidates = self._penalty().candidates(columns.axes.variances)
+        self.strength_ = float(candidates[-1])
+        if self._penalty().is_tuned:
+            basis = columns.unscaled(columns.axes.leading(MOST_TUNED).vectors)
+            scores = self._scores(basis, principal_summary(summary, rows, basis, needs), candidates)
+            self.cv_results_ = {"strength": candidates, "score": scores}
+            self.strength_ = float(candidates[first_best(scores)])
+        return self._solve(columns)
+
+    def _scores(self, basis: Array, summary: Summary, candidates: Array) -> Array:
+        """The mean `_fold_score` of each strength, on the `summary` of the axes in `basis`."""
+        scores, folds = np.zeros(len(candidates)), np.arange(summary.n_groups) % FOLDS
+        for fold in range(FOLDS):
+            train, test = (summary.resampled(1.0 * each) for each in (folds != fold, folds == fold))
+            if train.total.weight and test.total.weight:
+                share = test.total.weight / summary.total.weight
+                scores += share * self._fold_score(train, test, candidates)
+        return scores
 
 
 def first_best(scores: Array) -> int:
@@ -173,5 +231,4 @@ def quadrature(grid: Any, n_columns: int) -> Array:
         return np.ones(n_columns)
     if len(grid) != n_columns:
         raise InputError(f"grid has {len(grid):,} points, but X has {n_columns:,} columns.")
-    steps = np.pad(abs(np.diff(np.asarray(grid, float))), 1)
-    return np.asarray((steps[1:] + steps[:-1]) / 2)
+    return abs(trapezoid_weights(np.asarray(grid, float)))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,14 +16,13 @@ from daskdr.estimators.options import one_of, whole_number
 from daskdr.estimators.reduction.penalty import (
     FOLDS,
     MOST_TUNED,
+    PenalizedReducer,
     Penalty,
     ScaledColumns,
     column_scale,
     first_best,
-    validated,
 )
 from daskdr.estimators.reduction.sliced import SliceMeansReducer
-from daskdr.passes.moments import principal_summary
 from daskdr.passes.opening import as_seed
 from daskdr.passes.rows import Rows
 from daskdr.passes.statistics import Needs, Slices
@@ -36,7 +34,7 @@ _RSIR_GROUPS = 32
 _RSIR_RESAMPLES = 50
 
 
-class RegularizedSIR(SliceMeansReducer):
+class RegularizedSIR(PenalizedReducer, SliceMeansReducer):
     """SIR with a Gaussian prior on the directions (Bernard-Michel, Gardes & Girard 2009).
 
     It reads X once, tuning included. Past 300 columns, tuning reads X again, as its 300 leading
@@ -117,7 +115,6 @@ class RegularizedSIR(SliceMeansReducer):
     def _check_parameters(self) -> None:
         super()._check_parameters()
         one_of("penalty", self.penalty, PENALTIES)
-        self._penalty()
         if self.n_principal is not None:
             whole_number("n_principal", self.n_principal, 1)
 
@@ -133,17 +130,6 @@ class RegularizedSIR(SliceMeansReducer):
     def _needs(self, n_features: int) -> Needs:
         return Needs(Slices(self._cuts()), n_groups=self._n_groups() * (n_features <= MOST_TUNED))
 
-    def _scale(self, summary: Summary, kept: Array) -> Array:
-        return column_scale(summary, kept, self.standardize)
-
-    def _columns(self, summary: Summary, kept: Array) -> ScaledColumns:
-        columns = ScaledColumns.of(summary, kept, self._scale(summary, kept))
-        return replace(columns, axes=columns.axes.leading(self.n_principal))
-
-    def _solve(self, columns: ScaledColumns) -> Spectrum:
-        weights = self._penalty().weights(columns.axes, self.strength_, columns.summary)
-        return columns.solve(self._inverse_mean(columns.summary), weights)
-
     def _spectrum(self, summary: Summary, whitening: Whitening) -> Spectrum:
         return self._solve(self._columns(summary, whitening.kept))
 
@@ -154,23 +140,8 @@ class RegularizedSIR(SliceMeansReducer):
         self._count_slices(summary)
         for stale in ("cv_results_", "p_values_"):
             self.__dict__.pop(stale, None)
-        columns = self._columns(summary, whitening.kept)
-        candidates = self._penalty().candidates(columns.axes.variances)
-        self.strength_ = float(candidates[-1])
-        if self._n_groups():
-            basis = columns.unscaled(columns.axes.leading(MOST_TUNED).vectors)
-            needs = Needs(Slices(self._cuts()), n_groups=self._n_groups())
-            principal = principal_summary(summary, rows, basis, needs)
-            if self.penalty == "rsir":
-                scores = self._bootstrap(basis, principal, candidates)
-            else:
-                scores = validated(principal, candidates, self._fold_score)
-            self.cv_results_ = {"strength": candidates, "score": scores}
-            self.strength_ = float(candidates[first_best(scores)])
-        return self._solve(columns)
-
-    def _path(self, summary: Summary, candidates: Array) -> Array:
-        return self._penalty().path(summary, self._inverse_mean(summary)[0], candidates)
+        needs = Needs(Slices(self._cuts()), n_groups=self._n_groups())
+        return self._tune(summary, whitening, rows, needs)
 
     def _fold_score(self, train: Summary, test: Summary, candidates: Array) -> Array:
         path, scores = self._path(train, candidates), []
@@ -178,6 +149,10 @@ class RegularizedSIR(SliceMeansReducer):
             fitted, held = (part.tables[table].regroup(labels) for part in (train, test))
             scores.append(slices_score(path, test.total.covariance, fitted, held))
         return np.asarray(np.mean(scores, axis=0))
+
+    def _scores(self, basis: Array, summary: Summary, candidates: Array) -> Array:
+        score = self._bootstrap if self.penalty == "rsir" else super()._scores
+        return score(basis, summary, candidates)
 
     def _bootstrap(self, basis: Array, summary: Summary, candidates: Array) -> Array:
         """Less the variance and squared bias of each strength's directions. Sets `p_values_`."""

@@ -19,15 +19,9 @@ from daskdr.estimators.reduction.base import Reducer, TooFewRowsError
 from daskdr.estimators.reduction.penalty import (
     FOLDS,
     MOST_TUNED,
+    PenalizedReducer,
     Penalty,
-    ScaledColumns,
-    check_grid,
-    column_scale,
-    first_best,
-    quadrature,
-    validated,
 )
-from daskdr.passes.moments import principal_summary
 from daskdr.passes.rows import Rows
 from daskdr.passes.statistics import Bases, Needs, Neighbours, Slices
 from daskdr.passes.summary import Summary
@@ -83,7 +77,7 @@ class BasisReducer(Reducer):
         return replace(spectrum, floor=spectrum.floor + excess)
 
 
-class SeriesIR(BasisReducer):
+class SeriesIR(PenalizedReducer, BasisReducer):
     """Inverse regression on a few functions of y, from one read.
 
     The cosine and Legendre forms are our reconstruction of Wang & Yin (2011), not a copy of
@@ -172,8 +166,6 @@ class SeriesIR(BasisReducer):
         super()._check_parameters()
         one_of("penalty", self.penalty, ("auto", "pca", "ridge", "tikhonov"))
         one_of("standardize", self.standardize, (False, True))
-        check_grid(self.grid)
-        self._penalty()
 
     def _penalty(self) -> Penalty:
         kind = "pca" if self.penalty == "auto" else self.penalty
@@ -194,49 +186,25 @@ class SeriesIR(BasisReducer):
         tuned = penalized and self._penalty().is_tuned and rows.n_features <= MOST_TUNED
         return super()._helpful(rows) | Needs(n_groups=FOLDS * tuned)
 
-    def _fit_rows(self, rows: Rows) -> Rows:
-        quadrature(self.grid, rows.n_features)
-        return super()._fit_rows(rows)
-
     def _fit_served(self, summary: Summary, rows: Rows | None) -> None:
         for stale in ("strength_", "cv_results_", "direction_functions_"):
             self.__dict__.pop(stale, None)
         super()._fit_served(summary, rows)
         if hasattr(self, "strength_"):
-            weights = quadrature(self.grid, summary.n_read)[summary.positions]
-            self.direction_functions_ = self.components_ / weights
+            self.direction_functions_ = self.components_ / self._spacings(summary)
 
     def _learn(self, summary: Summary, whitening: Whitening, rows: Rows | None) -> Spectrum:
         if not self._is_penalized(summary.n_samples, summary.n_features):
             return super()._learn(summary, whitening, rows)
-        columns, penalty = self._columns(summary, whitening.kept), self._penalty()
-        candidates = penalty.candidates(columns.axes.variances)
-        self.strength_ = float(candidates[-1])
-        if penalty.is_tuned:
-            basis = columns.unscaled(columns.axes.leading(MOST_TUNED).vectors)
-            needs = Needs(Bases((self._basis(),)), n_groups=FOLDS)
-            principal = principal_summary(summary, rows, basis, needs)
-            scores = validated(principal, candidates, self._fold_score)
-            self.cv_results_ = {"strength": candidates, "score": scores}
-            self.strength_ = float(candidates[first_best(scores)])
-        return self._solve(columns)
+        return self._tune(summary, whitening, rows, Needs(Bases((self._basis(),)), n_groups=FOLDS))
 
     def _spectrum(self, summary: Summary, whitening: Whitening) -> Spectrum:
         if not self._is_penalized(summary.n_samples, summary.n_features):
             return super()._spectrum(summary, whitening)
         return self._solve(self._columns(summary, whitening.kept))
 
-    def _columns(self, summary: Summary, kept: Array) -> ScaledColumns:
-        weights = quadrature(self.grid, summary.n_read)[summary.positions[kept]]
-        scale = np.sqrt(weights) * column_scale(summary, kept, self.standardize)
-        return ScaledColumns.of(summary, kept, scale)
-
-    def _solve(self, columns: ScaledColumns) -> Spectrum:
-        weights = self._penalty().weights(columns.axes, self.strength_, columns.summary)
-        return columns.solve(self._inverse_mean(columns.summary), weights)
-
     def _fold_score(self, train: Summary, test: Summary, candidates: Array) -> Array:
-        path = self._penalty().path(train, self._inverse_mean(train)[0], candidates)
+        path = self._path(train, candidates)
         return series_score(path, train.joined(self._basis()), test.joined(self._basis()))
 
 
