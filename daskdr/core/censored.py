@@ -21,6 +21,7 @@ from daskdr.core.projection import project
 from daskdr.core.reduction.matrices import slice_factor
 from daskdr.core.reduction.spectrum import largest_root, solve_factor
 from daskdr.core.reduction.whitening import whiten
+from daskdr.core.sample import effective_weights
 
 N_DRAWS = 4
 _SLICES = 8
@@ -186,8 +187,7 @@ class CensoredFit:
 
 def counted(known: Recorded) -> Recorded:
     """With weights that add up to the number of rows that criteria count."""
-    weight = known.weight
-    return known._replace(weight=weight * (weight.sum() / (weight @ weight)))
+    return known._replace(weight=effective_weights(known.weight))
 
 
 def _slices(y: Array, weight: Array) -> Array:

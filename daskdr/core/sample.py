@@ -58,6 +58,12 @@ class Sample:
         return np.lexsort([field[rows] for field in fields if field is not None])
 
 
+def effective_weights(weights: Array) -> Array:
+    """The weights, scaled to add up to the number of rows that tests and criteria count."""
+    weights = weights / weights.max()
+    return np.asarray(weights * (weights.sum() / (weights @ weights)))
+
+
 def join_samples(parts: Sequence[Sample]) -> Sample:
     """All the rows of `parts`."""
     columns = zip(*(vars(part).values() for part in parts), strict=True)

@@ -12,6 +12,7 @@ from daskdr.core.arrays import Array
 from daskdr.core.equation.features import FeatureTable
 from daskdr.core.equation.forms import Evaluation, Form
 from daskdr.core.losses import CensoredLoss, LogisticLoss, Loss, SquaredLoss
+from daskdr.core.sample import effective_weights
 
 # Scatter below this share of the target's variance is rounding, which no term should explain.
 LEAST_VARIANCE = 1e-13
@@ -54,8 +55,7 @@ class Target:
 
     def normalized(self) -> Target:
         """With weights that add up to the effective number of rows."""
-        weights = self.weights / self.weights.max()
-        return replace(self, weights=weights * (weights.sum() / (weights @ weights)))
+        return replace(self, weights=effective_weights(self.weights))
 
     def in_logarithms(self) -> Target:
         """The logarithm of the target, with its errors. It is finite where y is positive."""

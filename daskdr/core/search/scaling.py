@@ -10,7 +10,7 @@ from daskdr.core.arrays import Array
 from daskdr.core.losses import CensoredLoss, LogisticLoss, Loss, SquaredLoss
 from daskdr.core.network.outputs import Targets
 from daskdr.core.network.training import Examples
-from daskdr.core.sample import Sample
+from daskdr.core.sample import Sample, effective_weights
 from daskdr.core.search.curves import centre_and_spread
 from daskdr.core.search.problem import Problem
 from daskdr.core.search.terms import Terms
@@ -131,8 +131,7 @@ class Observations:
         """From a sample whose copies have been merged."""
         assert sample.y is not None
         assert sample.weight is not None
-        y, weights = np.asarray(sample.y, np.float64), sample.weight / sample.weight.max()
-        weights *= weights.sum() / (weights @ weights)
+        y, weights = np.asarray(sample.y, np.float64), effective_weights(sample.weight)
         # Different rows share a key if they differ by less than single precision resolves.
         keys = sample.key if grouped else np.arange(len(y))
         target = TargetScale.of(y, weights, n_classes)
