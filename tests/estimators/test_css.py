@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import eigh
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
@@ -119,6 +120,32 @@ def test_a_threshold_and_a_fixed_number_of_columns():
     assert_array_equal(css.counts_, np.bincount(css.submodels_[css.scores_ > 0.9].ravel()))
     assert css.counts_[css.get_support()].min() >= css.counts_[~css.get_support()].max()
     assert css.get_support().sum() == 5
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 10, 33, 64, 65])
+@pytest.mark.parametrize("rank", [1, 3, 70])
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e6])
+def test_scores_agree_with_a_general_eigensolver(size, rank, scale):
+    random = np.random.default_rng(size)
+    correlation = np.corrcoef(random.normal(size=(70, 200)))
+    factor, loadings = random.normal(size=(70, rank)), random.normal(size=(70, 1)) / 10
+    subsets = draw_subsets(70, size, 5, random)
+    expected = []
+    for each in subsets:
+        pair = factor[each] @ factor[each].T, correlation[np.ix_(each, each)]
+        expected.append((eigh(*pair)[1][:, -1] @ loadings[each, 0]) ** 2)
+    problem = Problem(np.ones(70), correlation, factor * (scale if size < 65 else 1), loadings)
+    assert_allclose(score_subsets(problem, subsets), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("strengths", "least", "most"),
+    [([1, 2, 1], 0.25, 0.25), ([2, 1, 2], 0, 0.16), ([1] * 3, 0, 0.41)],
+)
+def test_tied_eigenvalues_give_the_score_of_some_leading_vector(strengths, least, most):
+    problem = Problem(np.ones(3), np.eye(3), np.diag(strengths) / 3, np.array([[0], [0.5], [0.4]]))
+    (score,) = score_subsets(problem, np.array([[0, 1, 2]]))
+    assert least - 1e-12 <= score <= most + 1e-12
 
 
 def test_a_subset_of_constants_scores_zero():

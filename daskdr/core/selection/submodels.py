@@ -12,8 +12,8 @@ from daskdr.core.jit import summing_kernel, summing_routine
 from daskdr.core.reduction.whitening import LEAST_VARIANCE, unit_scale
 
 _LANES = 64
-# Above this size, LAPACK's eigensolver beats repeated squaring.
-_LARGEST_SQUARED = 32
+# Larger subsets go to LAPACK, as their characteristic polynomials could underflow.
+_LARGEST_IN_LANES = 64
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,14 @@ def score_subsets(problem: Problem, subsets: Array) -> Array:
     scores = np.empty(padded.shape[:2])
     # The last axis runs over subsets, so every inner loop is a plain vector operation.
     work = np.empty((size, size + right.shape[1], _LANES))
-    matrix, spare = np.empty((2, size, size, _LANES))
+    matrix = np.zeros((size, size, _LANES))
     correlation = np.ascontiguousarray(problem.correlation)
-    if n_indices == 1 and size <= _LARGEST_SQUARED:
-        _score_by_squaring(correlation, right, padded, work, matrix, spare, scores)
+    if n_indices == 1 and size <= _LARGEST_IN_LANES:
+        _score_one_index(correlation, right, padded, work, matrix, scores)
     else:
         for batch, out in zip(padded, scores, strict=True):
             _whiten(correlation, right, batch, n_indices, work, matrix)
-            values, vectors = np.linalg.eigh(matrix.T)
+            values, vectors = np.linalg.eigh(matrix.transpose(2, 0, 1))
             leading = vectors[..., -n_indices:] * (values[:, None, -n_indices:] > 1e-14)
             overlap = work[:, size : size + n_indices].T @ leading
             out[:] = (overlap**2).sum(axis=(1, 2)) / n_indices
@@ -81,56 +81,124 @@ def score_solved(solve: Callable[[Array], Array], problem: Problem, subsets: Arr
 
 
 @summing_kernel
-def _score_by_squaring(
-    correlation: Array,
-    right: Array,
-    subsets: Array,
-    work: Array,
-    matrix: Array,
-    spare: Array,
-    scores: Array,
+def _score_one_index(
+    correlation: Array, right: Array, subsets: Array, work: Array, matrix: Array, scores: Array
 ) -> None:
-    """High powers of a matrix, scaled to trace 1, tend to the projector on its leading vector."""
+    """The squared projection of the whitened loadings on the leading eigenvector of the matrix.
+
+    Reflections turn the loadings into the first axis, and the matrix into a tridiagonal one.
+    """
     size = len(matrix)
-    scale = np.zeros(_LANES)
+    normal, image, beside = (
+        np.empty((size, _LANES)),
+        np.empty((size, _LANES)),
+        np.zeros((size + 1, _LANES)),
+    )
+    minors = np.zeros((3, size + 2, _LANES))
     for batch in range(len(subsets)):
         _whiten(correlation, right, subsets[batch], 1, work, matrix)
-        power, square = matrix, spare
-        for step in range(40):
-            # From step 2 on, the trace is that of the square of a matrix of trace 1.
-            unsettled = step < 2
-            for lane in range(_LANES):
-                trace = 0.0
-                for i in range(size):
-                    trace += power[i, i, lane]
-                unsettled |= 1e-100 < trace < 1 - 1e-7
-                scale[lane] = 1 / trace**2 if trace > 1e-100 else 0.0
-            _multiply_by_transpose(power, 0, scale, square)
-            power, square = square, power
-            if not unsettled:
-                break
+        for k in range(size):
+            for i in range(k, size):
+                column = matrix[i, k - 1] if k else work[i, size]
+                for lane in range(_LANES):
+                    normal[i, lane] = column[lane]
+            _reflect(matrix, k, normal, image, beside[k])
+        _leading_share(matrix, beside, minors, scores[batch])
+
+
+@summing_routine
+def _reflect(matrix: Array, k: int, normal: Array, image: Array, squares: Array) -> None:
+    """Householder's reflection of the lower triangle from k on, which puts `normal` on axis k.
+
+    `squares` receives that vector's squared length.
+    """
+    size = len(matrix)
+    scale, along = np.empty(_LANES), np.zeros(_LANES)
+    for lane in range(_LANES):
+        squares[lane] = 0.0
+    for i in range(k, size):
         for lane in range(_LANES):
-            score = trace = 0.0
-            for i in range(size):
-                trace += power[i, i, lane]
-                for j in range(size):
-                    score += work[i, size, lane] * power[i, j, lane] * work[j, size, lane]
-            scores[batch, lane] = score / trace if trace > 0 else 0.0
+            squares[lane] += normal[i, lane] ** 2
+    for lane in range(_LANES):
+        length = np.copysign(np.sqrt(squares[lane]), normal[k, lane])
+        normal[k, lane] += length
+        scale[lane] = 1 / (length * normal[k, lane]) if squares[lane] > 1e-200 else 0.0
+    for i in range(k, size):
+        for lane in range(_LANES):
+            image[i, lane] = 0.0
+        for j in range(k, size):
+            row, column = max(i, j), min(i, j)
+            for lane in range(_LANES):
+                image[i, lane] += matrix[row, column, lane] * normal[j, lane]
+        for lane in range(_LANES):
+            image[i, lane] *= scale[lane]
+            along[lane] += image[i, lane] * normal[i, lane]
+    for i in range(k, size):
+        for lane in range(_LANES):
+            image[i, lane] -= along[lane] * scale[lane] / 2 * normal[i, lane]
+        for j in range(k, i + 1):
+            for lane in range(_LANES):
+                matrix[i, j, lane] -= (
+                    normal[i, lane] * image[j, lane] + image[i, lane] * normal[j, lane]
+                )
+
+
+@summing_routine
+def _leading_share(matrix: Array, beside: Array, minors: Array, out: Array) -> None:
+    """``beside[0]`` times the squared first entry of a tridiagonal matrix's leading eigenvector.
+
+    `beside` holds the squares beside the diagonal. Laguerre's method descends to the greatest root
+    of the characteristic polynomial, where that entry is the next minor over the slope.
+    """
+    n = len(matrix)
+    value, slope, bend = minors[0], minors[1], minors[2]
+    scale, root = np.zeros(_LANES), np.empty(_LANES)
+    for i in range(n):
+        for lane in range(_LANES):
+            scale[lane] += matrix[i, i, lane] ** 2 + 2 * beside[i + 1, lane]
+    for lane in range(_LANES):  # At Frobenius norm 1, no eigenvalue exceeds 1.
+        scale[lane] = 1 / np.sqrt(scale[lane]) if scale[lane] > 1e-200 else 0.0
+        root[lane] = value[n, lane] = 1.0
+    unsettled = True
+    for _ in range(60):
+        for i in range(n - 1, -1, -1):
+            for lane in range(_LANES):
+                a = root[lane] - matrix[i, i, lane] * scale[lane]
+                b = beside[i + 1, lane] * scale[lane] ** 2
+                v, s = value[i + 1, lane], slope[i + 1, lane]
+                value[i, lane], slope[i, lane], bend[i, lane] = (
+                    a * v - b * value[i + 2, lane],
+                    a * s - b * slope[i + 2, lane] + v,
+                    a * bend[i + 1, lane] - b * bend[i + 2, lane] + 2 * s,
+                )
+        if not unsettled:
+            break
+        unsettled = False
+        for lane in range(_LANES):
+            v, s = value[0, lane], slope[0, lane]
+            spread = np.sqrt(abs((n - 1) * ((n - 1) * s * s - n * v * bend[0, lane])))
+            step = n * v / (s + spread) if (s > 0) & (scale[lane] > 0) else 0.0
+            root[lane] -= step
+            unsettled |= step > 1e-12
+    for lane in range(_LANES):
+        is_defined = slope[0, lane] > 0 and scale[lane] > 0
+        share = value[1, lane] / slope[0, lane] if is_defined else 0.0
+        out[lane] = beside[0, lane] * min(max(share, 0.0), 1.0)
 
 
 @summing_kernel
 def _whiten(
     correlation: Array, right: Array, subsets: Array, n_indices: int, work: Array, matrix: Array
 ) -> None:
-    """Cholesky elimination on [correlation | right] for each subset, then the method's matrix."""
+    """Cholesky elimination on [correlation | right]; then the lower half of the method's matrix."""
     size, width = work.shape[0], work.shape[1]
-    for lane in range(_LANES):
-        for i in range(size):
-            column = subsets[lane, i]
-            for j in range(i, size):
-                work[i, j, lane] = correlation[column, subsets[lane, j]]
-            for j in range(width - size):
-                work[i, size + j, lane] = right[column, j]
+    for i in range(size):
+        for j in range(i, size):
+            for lane in range(_LANES):
+                work[i, j, lane] = correlation[subsets[lane, i], subsets[lane, j]]
+        for j in range(width - size):
+            for lane in range(_LANES):
+                work[i, size + j, lane] = right[subsets[lane, i], j]
     scale = np.zeros(_LANES)
     for i in range(size):
         for lane in range(_LANES):
@@ -141,27 +209,12 @@ def _whiten(
                 work[i, j, lane] *= scale[lane]
         for k in range(i + 1, size):
             for j in range(k, width):
-                out, first, second = work[k, j], work[i, k], work[i, j]
                 for lane in range(_LANES):
-                    out[lane] -= first[lane] * second[lane]
-    for lane in range(_LANES):
-        scale[lane] = 1.0
-    _multiply_by_transpose(work, size + n_indices, scale, matrix)
-
-
-@summing_routine
-def _multiply_by_transpose(rows: Array, first: int, scale: Array, out: Array) -> None:
-    """``out = scale * A @ A.T`` in each lane, for the columns of `rows` from `first` on."""
-    for i in range(len(rows)):
+                    work[k, j, lane] -= work[i, k, lane] * work[i, j, lane]
+    for i in range(size):
         for j in range(i + 1):
-            total, mirror = out[i, j], out[j, i]
             for lane in range(_LANES):
-                total[lane] = 0.0
-            for k in range(first, rows.shape[1]):
-                left, right = rows[i, k], rows[j, k]
+                matrix[i, j, lane] = 0.0
+            for k in range(size + n_indices, width):
                 for lane in range(_LANES):
-                    total[lane] += left[lane] * right[lane]
-            for lane in range(_LANES):
-                total[lane] *= scale[lane]
-            for lane in range(_LANES if j < i else 0):
-                mirror[lane] = total[lane]
+                    matrix[i, j, lane] += work[i, k, lane] * work[j, k, lane]
