@@ -110,11 +110,10 @@ class Network:
             pulls = earlier
         yield 0, pulls
 
-    def column_gradients(self, activations: Activations, pulls: Array) -> Array:
-        """(columns, rows): from a gradient at the outputs, the members' mean one at the columns."""
-        first = activations.inputs[0][:, :-1]
-        at_sums = dict(self.backward(activations, pulls))[0]
-        at_inputs = self.layers[0][..., :-1].mT @ at_sums
+    def column_gradients(self, activations: Activations, at_sums: dict[int, Array]) -> Array:
+        """(columns, rows): from all that `backward` gives, the members' mean one at the columns."""
+        first, pulls = activations.inputs[0][:, :-1], at_sums[len(self.layers) - 1]
+        at_inputs = self.layers[0][..., :-1].mT @ at_sums[0]
         if len(self.layers) > 1:
             at_inputs += self.layers[-1][..., -first.shape[1] - 1 : -1].mT @ pulls
         at_inputs *= np.maximum(1 - np.square(first / _REACH), 0) ** 1.5

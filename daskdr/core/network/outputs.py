@@ -18,11 +18,12 @@ _LOG_DEVIATIONS = (-7.0, 3.0)
 _HALF_LOG_TAU = float(np.log(2 * np.pi) / 2)
 # The likelihood heeds the rows of least noise most. This much squared error keeps the mean good
 # in the others.
-_SQUARED_ERROR = 0.7
+SQUARED_ERROR = 0.7
 # No row pulls harder than this many average rows, or widens a part as if it were farther out.
 _STRONGEST_PULL, _FARTHEST = 5.0, 5.0
 # Draws the outputs of unused parts back, before they drift far enough to upset the mean.
 _RESTRAINT = 1e-3
+_LEAST_LOG_LIKELIHOOD = -16.0
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,11 @@ class Targets:
         """Some of the rows."""
         limit, errors = (None if each is None else each[rows] for each in (self.limit, self.errors))
         return replace(self, y=self.y[rows], limit=limit, errors=errors)
+
+    def single(self) -> Targets:
+        """In single precision, as a network's outputs are."""
+        errors = None if self.errors is None else self.errors.astype(np.float32)
+        return replace(self, y=self.y.astype(np.float32), errors=errors)
 
 
 def probabilities(logits: Array) -> Array:
@@ -88,7 +94,7 @@ def loss_gradient(outputs: Array, targets: Targets) -> Array:
         variances = squares + np.maximum(
             variances - squares.mean(axis=-1, keepdims=True), variances / 10
         )
-    pull = _SQUARED_ERROR * weights * misses / variances
+    pull = SQUARED_ERROR * weights * misses / variances
     widening = shares * (1 - np.minimum(parts.z_squared, _FARTHEST**2)) * parts.intrinsic
     gradient = np.concatenate(
         [
@@ -104,6 +110,35 @@ def loss_gradient(outputs: Array, targets: Targets) -> Array:
     gradient[:, logs] += outputs[:, logs] - parts.logs
     gradient += _RESTRAINT * outputs
     return gradient
+
+
+def ensemble_surprises(outputs: Array, targets: Targets) -> tuple[Array, Array]:
+    """Minus the log likelihood of each row under all the members together, and its gradient.
+
+    It levels off for a row that they all but rule out, so that no such row can decide a step.
+    """
+    if targets.n_classes:
+        chances = probabilities(outputs)
+        own = chances[:, targets.y.astype(np.intp), np.arange(len(targets.y))][:, None]
+        logs, gradient = np.log(own), chances - (np.arange(targets.n_classes)[:, None] == targets.y)
+    else:
+        parts = _Parts(outputs, targets)
+        logs, shares = parts.log_total, parts.shares
+        is_free = outputs[:, -shares.shape[1] :] == parts.logs
+        widening = shares * (1 - parts.z_squared) * parts.intrinsic * is_free
+        moving = -shares * parts.z / parts.deviations
+        gradient = np.concatenate([parts.weights - shares, moving, widening], axis=1)
+    likelihoods = np.exp(logs.clip(2 * _LEAST_LOG_LIKELIHOOD)) / len(outputs)
+    total = likelihoods.sum(axis=0) + np.exp(np.float32(_LEAST_LOG_LIKELIHOOD))
+    return -np.log(total[0], dtype=float), np.asarray(gradient * (likelihoods / total), np.float32)
+
+
+def ensemble_means(outputs: Array) -> tuple[Array, Array]:
+    """The mean of a number under all the members together, and its gradient."""
+    weights, means, _ = mixture_parts(outputs)
+    own = (weights * means).sum(axis=1, keepdims=True)
+    gradient = np.concatenate([weights * (means - own), weights, 0 * weights], axis=1)
+    return own.mean(axis=(0, 1), dtype=float), gradient / len(outputs)
 
 
 class _Parts:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +34,10 @@ class Examples:
     x: Array
     targets: Targets
     weights: Array
+
+    def take(self, rows: Array | slice) -> Examples:
+        """Some of the rows."""
+        return Examples(self.x[rows], self.targets.take(rows), self.weights[rows])
 
 
 class Member(NamedTuple):
@@ -82,17 +86,13 @@ def trained(
     network = network.take(np.arange(len(network)))
     columns = np.ones((len(examples.x), examples.x.shape[1] + 1), np.float32)
     columns[:, :-1] = examples.x
-    errors = examples.targets.errors
-    targets = replace(
-        examples.targets,
-        y=examples.targets.y.astype(np.float32),
-        errors=None if errors is None else errors.astype(np.float32),
-    )
+    targets = examples.targets.single()
     draws = np.array([_draws(each, examples.weights, n_steps * batch_rows) for each in members])
     optimizers = list(map(Soap, network.layers, _decays(network, members)))
+    activations = None
     for step in range(n_steps):
         rows = draws[:, step * batch_rows : (step + 1) * batch_rows]
-        activations = network.forward(columns.take(rows, axis=0).mT)
+        activations = network.forward(columns.take(rows, axis=0).mT, activations)
         pulls = loss_gradient(activations.outputs, targets.take(rows[:, None]))
         share = min((step + 1) / _WARMING_STEPS, 1, (n_steps - step) / (_COOLING_SHARE * n_steps))
         for number, at_sums in network.backward(activations, pulls):

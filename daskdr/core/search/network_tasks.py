@@ -9,6 +9,7 @@ import numpy as np
 
 from daskdr.core.arrays import Array
 from daskdr.core.network.layers import Network
+from daskdr.core.network.newton import IndexNetwork
 from daskdr.core.network.training import Examples, Member, Style
 from daskdr.core.search import networks
 from daskdr.core.search.index_link import network_means
@@ -81,12 +82,12 @@ def fit_members(shared: tuple[Examples, Size], members: Sequence[Member]) -> Net
 
 def on_indices(
     network: Network, examples: Examples, members: Sequence[Member], size: Size, most: int
-) -> tuple[Network, Array]:
-    """The directions of at most `most` indices that the members share, and the network of those."""
+) -> IndexNetwork:
+    """The network of at most `most` indices, which the members share."""
     spread = Spread.of(examples.x)
     directions = spread.axes(networks.steepness(network, examples, members[0].rows))
     network = network.in_terms_of(*spread.regression(directions[:, :most]))
     if most < directions.shape[1]:
         indexed = replace(examples, x=examples.x @ directions[:, :most])
         network = networks.refitted(network, indexed, members, size, thorough=True)
-    return network, directions[:, :most]
+    return IndexNetwork(network, directions[:, :most])

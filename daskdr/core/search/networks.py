@@ -139,7 +139,8 @@ def steepness(network: Network, examples: Examples, rows: Array) -> Array:
     rows = rows[:_GRADIENT_ROWS]
     activations = network.forward(np.vstack([examples.x[rows].T, np.ones(len(rows))], dtype="f4"))
     pulls = loss_gradient(activations.outputs, examples.targets.take(rows)).astype(np.float32)
-    gradients = network.column_gradients(activations, pulls).astype(float)
+    at_sums = dict(network.backward(activations, pulls))
+    gradients = network.column_gradients(activations, at_sums).astype(float)
     return np.asarray(gradients * examples.weights[rows] @ gradients.T / len(rows))
 
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtr
 
-from daskdr.core.arrays import Array
+from daskdr.core.arrays import Array, true_cells
 from daskdr.core.gaps import gap_kinds
 from daskdr.core.search.curves import centre_and_spread
 from daskdr.core.search.treatments import Transforms, fit_treatment
@@ -123,24 +122,24 @@ class Terms:
     def apply(self, x: Array) -> Array:
         """(n, terms)"""
         values = self.transforms.apply(x)
-        if not self._with_states:
+        if (self.kinds == VALUE).all():
             return values
-        terms = np.zeros((len(x), len(self)), order="F")
-        terms[:, self.kinds == VALUE] = values[:, self.predictors[self.kinds == VALUE]]
-        for j, own in self._with_states.items():
-            column, first, kinds = x[:, j], own[0], self.kinds[own]
-            if kinds[0] == LEVEL:
-                known = np.flatnonzero(column >= 0)
-                terms[known, first + column[known].astype(np.intp)] = 1
-            elif kinds[1] == ZERO:
-                terms[:, first + 1] = column == 0
-                terms[column == 0, first] = self.fills[j]
-            rows = np.flatnonzero(np.isnan(column))
-            matches = gap_kinds(column[rows])[:, None] == self.keys[own[kinds == GAP]]
-            terms[np.ix_(rows, own[kinds == GAP])] = matches
-            if kinds[0] == VALUE:
-                terms[rows, first] = self.fills[j]
-            terms[np.ix_(rows[~matches.any(axis=1)], own[kinds != GAP])] = np.nan
+        padded = np.column_stack([values, np.zeros(len(x))])
+        terms = padded.take(np.where(self.kinds == VALUE, self.predictors, -1), axis=1)
+        firsts = self.predictors.searchsorted(np.arange(x.shape[1]))
+        for j in np.flatnonzero(self.kinds[firsts] == LEVEL).tolist():
+            known = np.flatnonzero(x[:, j] >= 0)
+            terms[known, firsts[j] + x[known, j].astype(np.intp)] = 1
+        for j in self.predictors[self.kinds == ZERO].tolist():
+            terms[x[:, j] == 0, firsts[j] : firsts[j] + 2] = self.fills[j], 1
+        rows, columns = true_cells(np.isnan(x))
+        own = self._gap_terms(columns, gap_kinds(x[rows, columns]))
+        terms[rows[own >= 0], own[own >= 0]] = 1
+        filled = self.kinds[firsts[columns]] == VALUE
+        terms[rows[filled], firsts[columns[filled]]] = self.fills[columns[filled]]
+        for j in np.unique(columns[own < 0]).tolist():
+            unseen = rows[(own < 0) & (columns == j)]
+            terms[np.ix_(unseen, (self.predictors == j) & (self.kinds != GAP))] = np.nan
         return terms
 
     def expressions(self, names: Sequence[str]) -> list[str]:
@@ -165,11 +164,13 @@ class Terms:
                 texts.append(f"where(isnan({equal}), 0, {equal})" if n_gaps[j] else f"({equal})")
         return texts
 
-    @cached_property
-    def _with_states(self) -> dict[int, Array]:
-        """The terms of each predictor that has more than a value."""
-        special = np.unique(self.predictors[self.kinds != VALUE]).tolist()
-        return {j: np.flatnonzero(self.predictors == j) for j in special}
+    def _gap_terms(self, predictors: Array, kinds: Array) -> Array:
+        """The term of each of these gaps, or -1 if training had no such gap."""
+        wanted = predictors.astype(np.int64) << 32 | kinds
+        gaps = np.flatnonzero(self.kinds == GAP)
+        known = self.predictors[gaps].astype(np.int64) << 32 | self.keys[gaps]
+        at = known.searchsorted(wanted)
+        return np.where(np.append(known, -1)[at] == wanted, np.append(gaps, -1)[at], -1)
 
 
 def _fills(values: Array, gaps: Array) -> Array:

@@ -30,6 +30,8 @@ FEWEST_ROWS = 5
 # By default the sample takes this many values, within these numbers of rows.
 _USUAL_VALUES, _USUAL_ROWS = 2**23, (100_000, 300_000)
 _MOST_SAMPLED_VALUES = 2**24
+# A network's own sample may be this many times as long, up to these rows.
+_WORTH_A_READ, _NETWORK_MULTIPLE, _MOST_NETWORK_ROWS = 1.2, 10, 1_000_000
 _COMPARED_ROWS = 16_000
 _MOST_OUTLIERS_SEEN = 1000
 _LARGEST = np.float64(1e150)
@@ -105,6 +107,17 @@ def draw(rows: Rows, max_rows: int | None) -> Drawn:
     if n_groups < N_FOLDS:
         warn(f"With only {n_groups} groups, validation is unreliable. Give finer groups.")
     return Drawn(rows, observations, n_outliers, is_whole)
+
+
+def network_sample(drawn: Drawn, predictors: Array) -> Drawn | None:
+    """A sample of some predictors alone, from one more read, if it can hold many more rows."""
+    rows, count = drawn.rows.columns(predictors), len(drawn.sample)
+    size = min(_USUAL_VALUES // len(predictors), _NETWORK_MULTIPLE * count, _MOST_NETWORK_ROWS)
+    if drawn.is_whole or size < _WORTH_A_READ * count:
+        return None
+    sample = merge_copies(stratified_sample(rows, size))
+    observations = Observations.of(sample, drawn.sample.target.n_classes, rows.grouped)
+    return Drawn(rows, observations, drawn.n_outliers, rows.counts.n_train <= size)
 
 
 def independent_predictors(drawn: Drawn, names: Sequence[str]) -> Array:

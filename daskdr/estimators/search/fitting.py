@@ -11,19 +11,21 @@ import numpy as np
 
 from daskdr.core.arrays import Array
 from daskdr.core.network.layers import Network
+from daskdr.core.network.newton import IndexNetwork
 from daskdr.core.network.training import Member
 from daskdr.core.search import growth, network_tasks, networks, tuning
 from daskdr.core.search.assembly import Assembled, Assembly
 from daskdr.core.search.columns import selection
 from daskdr.core.search.completion import Completion, Draft, Pass, Sums
 from daskdr.core.search.finish import from_directions, polished
+from daskdr.core.search.network_completion import finished_network
 from daskdr.core.search.networks import STYLES, Size
 from daskdr.core.search.problem import IndexFit
 from daskdr.core.search.scaling import ColumnScale, Observations
 from daskdr.core.search.tasks import Recipe
 from daskdr.engine.progress import announce
 from daskdr.engine.verbs import fan_out
-from daskdr.estimators.search.drawing import Drawn
+from daskdr.estimators.search.drawing import Drawn, network_sample
 from daskdr.estimators.search.sampled import LeadingRows
 from daskdr.passes.completion import sum_over_rows
 
@@ -101,32 +103,49 @@ class Fitting:
         fit, moves = polished(self.sample, scale, model, recipe.refined)
         return Draft(scale, model.basis, fit, moves, *no_network)
 
-    def _with_network(self, leading: LeadingRows, draft: Draft) -> Draft:
-        if not self.network:
-            return draft
-        scale, sample, n_rows = draft.scale, self.sample, len(self.sample)
-        basis = networks.network_basis(leading.problem(scale, self.network["features"]))
-        examples = sample.examples(scale.problem(sample, basis).x)
-        size, styles = Size.for_rows(n_rows, examples), self.network["styles"]
-        members = [Member(STYLES[name], np.arange(n_rows), k) for k, name in enumerate(styles)]
+    def _network(self, chosen: Mapping[str, Any], scale: ColumnScale, basis: Array) -> IndexNetwork:
+        """The network of ``columns @ basis``: trained on a sample, then finished on every row."""
+        predictors = np.unique(scale.terms.predictors[basis.any(axis=1)])
+        narrow = scale.take(predictors), basis[scale.terms.of_predictors(predictors)]
+        if larger := network_sample(self.drawn, predictors):
+            sample = replace(larger.sample, target=self.sample.target)
+            examples = sample.examples(narrow[0].problem(sample, narrow[1]).x)
+        else:
+            examples = self.sample.examples(scale.problem(self.sample, basis).x)
+        rows = np.arange(len(examples.x))
+        size = Size.for_rows(len(rows), examples)
+        members = [Member(STYLES[name], rows, k) for k, name in enumerate(chosen["styles"])]
         halves = [members[: len(members) // 2], members[len(members) // 2 :]]
         parts = fan_out(
             network_tasks.fit_members,
             (examples, size),
             list(filter(None, halves)),
             label="Fitting the chosen network",
-            quick=n_rows < _QUICK_ROWS,
+            quick=len(rows) < _QUICK_ROWS,
         )
-        network, directions = network_tasks.on_indices(
-            Network.joined(parts), examples, members, size, self.network["n_components"]
+        model = network_tasks.on_indices(
+            Network.joined(parts), examples, members, size, chosen["n_components"]
         )
-        if not sample.target.n_classes:
-            indexed = replace(examples, x=examples.x @ directions)
-            own = networks.likeliest_widening(network, indexed, members[0].rows)
-            network = networks.rescaled(network, 1, own * self.widening)
+        if not (larger or self.drawn).is_whole:
+            summed = partial(self._summed, predictors=predictors, label="Refining the network")
+            model = finished_network(model, *narrow, examples, self.drawn.n_effective, summed)
+        if examples.targets.n_classes:
+            return model
+        indexed = replace(examples, x=examples.x @ model.directions)
+        widening = self.widening * networks.likeliest_widening(model.network, indexed, rows)
+        return replace(model, network=networks.rescaled(model.network, 1, widening))
+
+    def _with_network(self, leading: LeadingRows, draft: Draft) -> Draft:
+        if not self.network:
+            return draft
+        scale = draft.scale
+        basis = networks.network_basis(leading.problem(scale, self.network["features"]))
+        model = self._network(self.network, scale, basis)
         fit = replace(draft.fit, link=draft.fit.link.times(1 - self.share))
-        draft = Draft(scale, draft.basis, fit, None, network, basis @ directions, self.share)
-        if sample.target.n_classes:
+        draft = Draft(
+            scale, draft.basis, fit, None, model.network, basis @ model.directions, self.share
+        )
+        if self.sample.target.n_classes:
             return draft
         _, problem, scores = draft.scored(leading.rows)
         return replace(draft, fit=replace(fit, noise=max(problem.noise(scores), 1e-10)))

@@ -6,6 +6,7 @@ from scipy.stats import norm
 
 from daskdr.core.network import outputs
 from daskdr.core.network.mixture import Mixture
+from daskdr.core.network.newton import IndexNetwork
 from daskdr.core.network.outputs import Targets, log_likelihoods, loss_gradient
 from daskdr.core.network.training import Examples, Member, Style, new_network, trained
 
@@ -29,9 +30,8 @@ def outputs_at(network, x):
 def test_the_gradient_at_the_columns_is_that_of_the_outputs():
     activations = NETWORK.forward(np.vstack([X.T, np.ones(300)], dtype="f4"))
     pulls = RANDOM.normal(size=activations.outputs.shape).astype("f4")
-    for step, found in zip(
-        1e-3 * np.eye(3), NETWORK.column_gradients(activations, pulls), strict=True
-    ):
+    gradients = NETWORK.column_gradients(activations, dict(NETWORK.backward(activations, pulls)))
+    for step, found in zip(1e-3 * np.eye(3), gradients, strict=True):
         change = outputs_at(NETWORK, X + step) - outputs_at(NETWORK, X - step)
         np.testing.assert_allclose(
             found, (change * pulls).sum(axis=1).mean(axis=0) / 2e-3, atol=2e-3
@@ -41,7 +41,7 @@ def test_the_gradient_at_the_columns_is_that_of_the_outputs():
 @pytest.mark.parametrize("limit", [None, np.resize([-1, 0, 1], 20)])
 @pytest.mark.parametrize("errors", [None, np.full(20, 0.7)])
 def test_the_loss_is_the_likelihood_of_limits_and_errors(limit, errors, monkeypatch):
-    for name, value in {"_SQUARED_ERROR": 0, "_RESTRAINT": 0, "_STRONGEST_PULL": 1e9}.items():
+    for name, value in {"SQUARED_ERROR": 0, "_RESTRAINT": 0, "_STRONGEST_PULL": 1e9}.items():
         monkeypatch.setattr(outputs, name, value)
     at, targets = RANDOM.normal(size=(1, 6, 20)) / 3, Targets(X[:20, 0] / 2, 0, limit, errors)
     weights, means, logs = (each[0] for each in outputs.mixture_parts(at))
@@ -52,6 +52,26 @@ def test_the_loss_is_the_likelihood_of_limits_and_errors(limit, errors, monkeypa
     for step, found in zip(np.eye(6)[..., None] / 100, loss_gradient(at, targets)[0], strict=True):
         change = log_likelihoods(at - step, targets) - log_likelihoods(at + step, targets)
         np.testing.assert_allclose(found, 50 * change[0], atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("targets", "noise"),
+    [
+        (Targets(X[:, 0] / 2, errors=np.full(300, 0.3)), 0.5),
+        (Targets(X[:, 0] / 2, limit=np.resize([-1, 0, 1], 300)), None),
+        (Targets(np.arange(300.0) % 6, n_classes=6), None),
+    ],
+)
+def test_the_gradient_of_an_ensemble_is_that_of_its_loss(targets, noise):
+    random = np.random.default_rng(1)
+    model = IndexNetwork(NETWORK, random.normal(size=(4, 3)) / 4, noise)
+    examples = Examples(np.column_stack([X, X[::-1, 0]]), targets, random.uniform(0.5, 2, 300))
+    loss, gradients = model.gradient(examples)
+    assert loss == model.loss(examples)
+    for number, gradient in enumerate(gradients):
+        step = [(each is gradient) * 3e-3 * np.sign(each) for each in gradients]
+        ends = [model.moved([sign * each for each in step]).loss(examples) for sign in (1, -1)]
+        assert (ends[0] - ends[1]) / 2 == pytest.approx(np.vdot(gradient, step[number]), rel=0.01)
 
 
 def test_a_member_learns_the_same_in_any_company():
