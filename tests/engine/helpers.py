@@ -25,6 +25,14 @@ class Recorder:
         return [label for label, _ in self.phases]
 
 
+class KillsItsSender:
+    def __init__(self, number):
+        pass
+
+    def __reduce__(self):
+        os._exit(1)
+
+
 def join(parts):
     return [value for part in parts for value in part]
 

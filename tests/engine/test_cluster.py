@@ -23,8 +23,8 @@ from daskdr.engine.progress import listening
 from daskdr.engine.signals import Stopped
 from daskdr.engine.verbs import collect, scan
 from daskdr.errors import ClusterError, InputError, on_command_line, setting
-from tests.engine.helpers import Recorder, named_option, slowly
-from tests.services import free_ports
+from tests.engine.helpers import KillsItsSender, Recorder, named_option, slowly
+from tests.services import REPOSITORY, environment, free_ports, running, wait_until
 
 
 @pytest.fixture
@@ -38,8 +38,8 @@ def theirs():
         host="127.0.0.1",
         dashboard_address="127.0.0.1:0",
         scheduler_kwargs={"dashboard": False},
-    ) as running:
-        yield running
+    ) as local:
+        yield local
 
 
 def count():
@@ -154,6 +154,37 @@ def test_losing_every_worker_ends_the_job(theirs):
         theirs.sync(lambda: theirs)
         with pytest.raises(ClusterError, match="No worker has been able to run for 1 s"):
             count()
+
+
+def test_losing_the_last_worker_while_its_result_is_fetched_ends_the_job(theirs, tmp_path):
+    theirs.scale(0)
+    theirs.sync(lambda: theirs)
+    worker = ["dask", "worker", theirs.scheduler_address, "--nthreads=1", "--no-nanny"]
+    worker += ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+    with (
+        running(worker, tmp_path / "worker.log", env=environment(PYTHONPATH=str(REPOSITORY))),
+        cluster(scheduler=theirs.scheduler_address),
+        dask.config.set({"daskdr.worker-timeout": 1}),
+        pytest.raises(ClusterError, match="No worker has been able to run"),
+    ):
+        collect(Blocks(1, KillsItsSender), label="Fetch")
+
+
+def test_a_client_that_connects_again_says_why_its_work_is_gone(theirs):
+    class Disconnects(Recorder):
+        def advance(self, done, total):
+            connections = theirs.scheduler.client_comms
+            connection = connections[client.id]
+            theirs.loop.add_callback(connection.comm.abort)
+            wait_until(lambda: connections.get(client.id) not in (None, connection))
+            wait_until(lambda: client.status == "running")
+
+    with (
+        cluster(scheduler=theirs.scheduler_address) as client,
+        listening(Disconnects()),
+        pytest.raises(ClusterError, match="scheduler was lost"),
+    ):
+        collect(Blocks(100, partial(slowly, 0.2)), label="Wait")
 
 
 def test_a_scheduler_lost_between_phases_is_not_replaced_by_local_threads(theirs):
