@@ -14,9 +14,12 @@ from typing import Any, Self
 from locket import LockError, lock_file
 
 from daskdr.catalog.locations import describe
+from daskdr.engine.cluster import failures_on_workers, may_span_machines
+from daskdr.engine.scheduling import active_client
 from daskdr.errors import OutputError
 
-_PREFIX = "daskdr-scratch-"
+# Named like an unfinished output, so that neither a catalog nor an output counts it as its own.
+_PREFIX = ".daskdr-partial-scratch-"
 _LOCK = "lock"
 # A shared disk may keep each machine's locks apart, so only this machine's folders are judged.
 _LOCKED_HERE = f"locked-on-{socket.gethostname()}"
@@ -29,14 +32,17 @@ _shared: weakref.WeakValueDictionary[tuple[Path, int], "_Root"] = weakref.WeakVa
 class Scratch:
     """A folder under Dask's ``temporary-directory``, removed when its maker drops it or exits.
 
-    Pickled copies own nothing.
+    Without that setting it is in the system's temporary folder. But each machine has its own, so
+    one `for_workers` that may be on other machines is in the current folder. Pickled copies own
+    nothing.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, for_workers: bool = False) -> None:
         import dask
 
-        parent = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
-        self.path = Path(parent).absolute()
+        must_share = for_workers and may_span_machines() and os.access(os.curdir, os.W_OK)
+        usual = os.curdir if must_share else tempfile.gettempdir()
+        self.path = Path(dask.config.get("temporary-directory", None) or usual).absolute()
         with self.in_use(), _making:
             # One lock serves the whole process, which may hold a folder for each of many files.
             key = self.path, os.getpid()
@@ -46,6 +52,23 @@ class Scratch:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A worker that joined late would otherwise report the catalog itself as missing.
+        vars(self).update(state)
+        with self.in_use():
+            self.path.stat()
+
+    def check_workers(self) -> None:
+        """Raise `OutputError` if a worker of the active cluster cannot see the folder."""
+        if self._root.is_seen or not active_client():
+            return
+        for worker in failures_on_workers(self.path.stat):
+            raise OutputError(
+                f"The worker at {worker} cannot see {self._root.path.parent}, where the catalog "
+                f"would be unpacked. {_REMEDY}"
+            )
+        self._root.is_seen = True
 
     @contextmanager
     def in_use(self) -> Iterator[Path]:
@@ -60,6 +83,8 @@ class Scratch:
 
 class _Root:
     """The folder that holds one process's scratch folders."""
+
+    is_seen = False  # Workers are asked once, not for each of a catalog's files.
 
     def __init__(self, parent: Path) -> None:
         parent.mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,8 @@
 import json
 import logging
 import os
+import re
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -21,6 +23,7 @@ _SECONDS_FOR_SCHEDULER = 30
 _SECONDS_FOR_WORKER = 120
 _LEAST_MEMORY = 500_000_000
 _MOST_WORKERS = 1024
+_THIS_MACHINE = re.compile(r"inproc://|\w+://(127\.[\d.]+|localhost|\[::1\]):")
 
 _dask_settings, _environment = ProcessSetting(), ProcessSetting()
 
@@ -128,15 +131,33 @@ def cluster(
 
 def check_workers(probe: Callable[[], object]) -> None:
     """Call `probe`, a small read of the catalog, on every worker of the active cluster."""
-    if not (client := active_client()):
-        return
-    announce("Checking that the workers can read the catalog")
-    for worker, failure in client.run(_failure_of, probe, on_error="ignore").items():
-        if failure:
-            raise InputError(
-                f"The worker at {worker} cannot read the catalog: {failure}\nWorkers read it "
-                "themselves, so it must be on a file system or object store that they all reach."
-            )
+    if active_client():
+        announce("Checking that the workers can read the catalog")
+    for worker, failure in failures_on_workers(probe).items():
+        raise InputError(
+            f"The worker at {worker} cannot read the catalog: {failure}\nWorkers read it "
+            "themselves, so it must be on a file system or object store that they all reach."
+        )
+
+
+def failures_on_workers(probe: Callable[[], object]) -> dict[str, str]:
+    """The address of each worker of the active cluster on which `probe` raises, and its message."""
+    client = active_client()
+    outcomes = client.run(_failure_of, probe, on_error="ignore") if client else {}
+    return {worker: failure for worker, failure in outcomes.items() if failure}
+
+
+def may_span_machines() -> bool:
+    """Whether this process is the client of a scheduler that other machines can join."""
+    if "distributed" not in sys.modules:
+        return False
+    from distributed import Client
+
+    # Not `active_client`, which is None in the local tasks that open a catalog's files.
+    try:
+        return not _THIS_MACHINE.match(Client.current().scheduler.address)
+    except ValueError:
+        return False
 
 
 async def _failure_of(probe: Callable[[], object]) -> str | None:

@@ -5,7 +5,9 @@ import sys
 import dask
 import numpy as np
 
+from daskdr.catalog.formats import open_source
 from daskdr.catalog.scratch import Scratch
+from daskdr.catalog.writing.staging import check_output
 from tests.catalog.formats.tables import write
 
 WAITING_RUN = """
@@ -28,7 +30,7 @@ def test_folders_of_a_killed_run_are_cleared_and_no_others(tmp_path):
         gc.collect()
         return {path.name for path in tmp_path.iterdir()}
 
-    elsewhere = tmp_path / "daskdr-scratch-elsewhere"
+    elsewhere = tmp_path / ".daskdr-partial-scratch-elsewhere"
     elsewhere.mkdir()
     (elsewhere / "locked-on-another-machine").touch()
     command = [sys.executable, "-c", WAITING_RUN, tmp_path]
@@ -38,3 +40,17 @@ def test_folders_of_a_killed_run_are_cleared_and_no_others(tmp_path):
         other.kill()
     assert len(while_alive) == 4
     assert run_here() == {"t.zarr", elsewhere.name}
+
+
+def test_a_folder_for_other_machines_is_no_part_of_the_current_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert tmp_path not in Scratch(for_workers=True).path.parents
+    monkeypatch.setattr("daskdr.catalog.scratch.may_span_machines", lambda: True)
+    assert tmp_path not in Scratch().path.parents
+    scratch = Scratch(for_workers=True)
+    assert tmp_path in scratch.path.parents
+    assert scratch.path.parent.stat().st_mode & 0o077 == 0
+    (scratch.path / "copy").write_text("b\n2\n")
+    assert check_output(tmp_path) == []
+    (tmp_path / "t.csv").write_text("a\n1\n")
+    assert open_source(tmp_path).n_rows == 1

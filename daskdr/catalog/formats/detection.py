@@ -228,13 +228,15 @@ def first_lines(location: Location, beyond: int = 0) -> tuple[list[str], list[in
 
 def scratch_copy(location: Location, blocks: Callable[[IO[bytes]], Iterable[bytes]]) -> Location:
     """A file in scratch space that holds the `blocks` of this one, and goes by its name."""
-    scratch = Scratch()
+    scratch = Scratch(for_workers=True)
     copy = scratch.path / "copy"
 
     def write_copy() -> None:
         copy.unlink(missing_ok=True)
         with location.open(seekable=False) as stored:
-            for block in blocks(stored):
+            for number, block in enumerate(blocks(stored)):
+                if number == 0 and binary_format(block):  # Of text, only the client reads the copy.
+                    scratch.check_workers()
                 with scratch.in_use(), copy.open("ab") as file:
                     file.write(block)
         copy.touch()

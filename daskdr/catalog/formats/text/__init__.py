@@ -120,7 +120,9 @@ class TextSource(RangeSource):
             [location.fingerprint(), header.columns, header.offset, header.has_comments]
         )
         self.in_memory = file.info["size"] <= held_bytes
-        self._scratch = None if self.in_memory else Scratch()
+        self._scratch = None if self.in_memory else Scratch(for_workers=True)
+        if self._scratch:
+            self._scratch.check_workers()
         self._unparsed: _Segments | None = file
         self._parsed: Collection[str] = ()
         self.columns = {column.name: column for column in file.header.columns if column.name}
