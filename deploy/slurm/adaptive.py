@@ -16,12 +16,15 @@ from distributed import Client
 
 import daskdr
 
+SECONDS_FOR_A_JOB = 3600
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Fit an index model on an adaptive cluster.")
     parser.add_argument("catalog")
     parser.add_argument("target", help="the column to predict from all the others")
     parser.add_argument("model", help="where to save the fitted model")
+    parser.add_argument("--predictions", help="where to write a prediction for each row")
     parser.add_argument("--interface", help="the network between nodes, such as ib0")
     parser.add_argument("--queue")
     parser.add_argument("--cores", type=int, default=4, help="of each job")
@@ -29,10 +32,17 @@ def main() -> None:
     parser.add_argument("--most-jobs", type=int, default=20)
     options = parser.parse_args()
 
-    with (
+    settings = {
         # Dask always opens HTTP ports, and TLS does not cover them. Here they are on loopback,
         # and empty.
-        dask.config.set({"distributed.scheduler.http.routes": []}),
+        "distributed.scheduler.http.routes": [],
+        # A task may be passed to each job of a lost node in turn, and Dask blames it for each loss.
+        "distributed.scheduler.allowed-failures": 3 + options.most_jobs,
+        # Give up if every job is lost and the queue grants no other.
+        "daskdr.worker-timeout": SECONDS_FOR_A_JOB,
+    }
+    with (
+        dask.config.set(settings),
         SLURMCluster(
             queue=options.queue,
             cores=options.cores,
@@ -62,14 +72,14 @@ def main() -> None:
     ):
         cluster.adapt(minimum_jobs=1, maximum_jobs=options.most_jobs)
         print("Waiting for the first job to start", flush=True)
-        client.wait_for_workers(1, timeout=3600)
-        # A text catalog is parsed once, into a folder that every worker must see.
-        with dask.config.set(temporary_directory=os.getcwd()):
-            catalog = daskdr.open_catalog(options.catalog)
+        client.wait_for_workers(1, timeout=SECONDS_FOR_A_JOB)
+        catalog = daskdr.open_catalog(options.catalog)
         features = [name for name in catalog.columns if name != options.target]
         model = daskdr.IndexRegression(selector=daskdr.CSS())
         model.fit(catalog[features], catalog[options.target])
-    daskdr.save(model, options.model)
+        daskdr.save(model, options.model)
+        if options.predictions:
+            daskdr.predict(model, catalog, options.predictions)
     print(model.formula())
 
 

@@ -3,95 +3,87 @@
 #
 #     sbatch fit.sbatch catalog.zarr --target ssfr --output ssfr-fit
 #
-# Task 0 is the scheduler, task 1 the fit, and the others are workers. If the job reaches its
-# time limit, submit it again: the passes that finished are not repeated.
+# For `predict`, `evaluate` or `convert`, put that word first:
+#
+#     sbatch fit.sbatch predict ssfr-fit catalog.zarr --output ssfr.zarr
+#
+# The first task's cores run the scheduler and the command, and the other tasks are workers. If a
+# fit is cut short, submit it again: the passes that finished are not repeated.
 #
 #SBATCH --job-name=daskdr
 #SBATCH --ntasks=10
 #SBATCH --cpus-per-task=2
 #SBATCH --mem-per-cpu=2G
 #SBATCH --time=01:00:00
+# When Slurm gives a node up, it starts the job again. Do not add --no-kill: without its first node,
+# the job would idle until its time limit.
+#SBATCH --requeue
+#SBATCH --open-mode=append
 set -euo pipefail
+[[ ${1:-} =~ ^(fit|predict|evaluate|convert)$ ]] || set -- fit "$@"
 
 # Activate the Python environment here, unless you submit from inside it.
 
 # The network between nodes, such as ib0. If empty, Dask chooses.
-export INTERFACE=${INTERFACE:-}
-export THREADS=${SLURM_CPUS_PER_TASK:-1}
-export MEMORY_MIB=$((THREADS * ${SLURM_MEM_PER_CPU:-2048}))
-# Whatever starts MPI programs at your site, such as "srun --mpi=pmix" or "mpiexec".
-LAUNCHER=${LAUNCHER:-srun --mpi=pmi2 --kill-on-bad-exit --cpus-per-task=$THREADS}
+INTERFACE=${INTERFACE:-}
+THREADS=${SLURM_CPUS_PER_TASK:-1}
+MEMORY_MIB=$((THREADS * ${SLURM_MEM_PER_CPU:-2048}))
+# Whatever starts a program once for each task at your site, such as "mpiexec".
+LAUNCHER=${LAUNCHER:-srun --mpi=none --kill-on-bad-exit=0 --wait=0 --cpus-per-task=$THREADS}
+
+# A job that is started again clears away what its lost node left.
+prefix=$PWD/.daskdr-job.${SLURM_JOB_ID:-$HOSTNAME-$$}
+rm -rf "$prefix".*
+folder=$(mktemp -d "$prefix.XXXXXX")
+trap 'kill $(jobs -p) 2>/dev/null || true; rm -rf "$folder"' EXIT
 
 # Whoever reaches a Dask scheduler can run code as you, so only holders of this key may connect.
-JOB_FOLDER=$(mktemp -d "$PWD/.daskdr-job.XXXXXX")
-export JOB_FOLDER
-trap 'rm -rf "$JOB_FOLDER"' EXIT
 (
     umask 077
-    openssl ecparam -name prime256v1 -genkey -noout -out "$JOB_FOLDER/key.pem"
-    openssl req -x509 -subj /CN=daskdr -days 60 -key "$JOB_FOLDER/key.pem" -out "$JOB_FOLDER/cert.pem"
+    openssl ecparam -name prime256v1 -genkey -noout -out "$folder/key.pem"
+    openssl req -x509 -subj /CN=daskdr -days 60 -key "$folder/key.pem" -out "$folder/cert.pem"
 )
 export DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION=True
-export DASK_DISTRIBUTED__COMM__TLS__CA_FILE=$JOB_FOLDER/cert.pem
+export DASK_DISTRIBUTED__COMM__TLS__CA_FILE=$folder/cert.pem
 for role in SCHEDULER WORKER CLIENT; do
-    export "DASK_DISTRIBUTED__COMM__TLS__${role}__KEY=$JOB_FOLDER/key.pem"
-    export "DASK_DISTRIBUTED__COMM__TLS__${role}__CERT=$JOB_FOLDER/cert.pem"
+    export "DASK_DISTRIBUTED__COMM__TLS__${role}__KEY=$folder/key.pem"
+    export "DASK_DISTRIBUTED__COMM__TLS__${role}__CERT=$folder/cert.pem"
 done
 # Dask always opens HTTP ports, and TLS does not cover them. Here they are on loopback, and empty.
 export DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES='[]' DASK_DISTRIBUTED__WORKER__HTTP__ROUTES='[]'
-# A text catalog is parsed once, into a folder that every worker must see.
-export DASK_TEMPORARY_DIRECTORY=$JOB_FOLDER
 # Dask's own malloc setting has each block's memory faulted in anew, which slows a fit.
 export DASK_DISTRIBUTED__NANNY__PRE_SPAWN_ENVIRON="{'MALLOC_TRIM_THRESHOLD_': None}"
+# A task may be passed to each worker of a lost node in turn, and Dask blames it for every loss.
+export DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES=$((3 + ${SLURM_CPUS_ON_NODE:-0} / THREADS))
 export DASK_LOGGING__DISTRIBUTED=warning
 
-cat >"$JOB_FOLDER/rank.py" <<'PYTHON'
+join=(--scheduler-file "$folder/scheduler.json")
+listen=(--protocol=tls --no-dashboard --dashboard-address=127.0.0.1:0)
+listen+=(${INTERFACE:+"--interface=$INTERFACE"})
+but_first='((${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-$SLURM_PROCID}} == 0)) || exec "$@"'
+
+dask scheduler "${join[@]}" "${listen[@]}" --port=0 &
+$LAUNCHER bash -c "$but_first" worker dask worker "${join[@]}" "${listen[@]}" \
+    --nthreads="$THREADS" --memory-limit="${MEMORY_MIB}MiB" --death-timeout=300 &
+launcher=$!
+
+# At the time limit every process gets SIGTERM. This one waits for the command to clean up.
+trap 'exit 143' TERM
+status=0
+# Text and compressed catalogs are unpacked in the job's folder, which goes however the job ends.
+DASK_TEMPORARY_DIRECTORY=$folder daskdr "$1" "${join[@]}" --wait=300 "${@:2}" || status=$?
+
+# The waits are short, as a node that is cut off would never answer.
+timeout 20 python - "$folder/scheduler.json" <<'PYTHON' || true
 import logging
-import os
-import signal
 import sys
-import tempfile
-from pathlib import Path
 
-# At the time limit every process gets SIGTERM. The fit stops first, then closes the others.
-signal.signal(signal.SIGTERM, lambda *_: None)
+from distributed import Client
 
-if __name__ == "__main__":
-    from dask_mpi import initialize
-    from distributed import Client
-    from mpi4py import MPI
-
-    runs_the_fit = initialize(
-        interface=os.environ["INTERFACE"] or None,
-        protocol="tls",
-        nthreads=int(os.environ["THREADS"]),
-        memory_limit=os.environ["MEMORY_MIB"] + "MiB",
-        local_directory=tempfile.gettempdir(),
-        dashboard=False,
-        dashboard_address="127.0.0.1:0",
-        worker_class="distributed.Nanny",
-        worker_options={"dashboard_address": "127.0.0.1:0", "death_timeout": 60},
-        exit=False,
-    )
-    if runs_the_fit:
-        from daskdr.cli import main
-
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        with Client() as client:
-            try:
-                client.wait_for_workers(MPI.COMM_WORLD.size - 2, timeout=300)
-                sys.argv = ["daskdr", "fit", *sys.argv[1:], "--scheduler", client.scheduler.address]
-                main()
-            except SystemExit as end:
-                Path(os.environ["JOB_FOLDER"], "status").write_text(str(end.code or 0))
-            finally:
-                # Workers would log the scheduler's going as an error.
-                client.run(logging.disable, on_error="ignore")
-                client.shutdown()
+with Client(scheduler_file=sys.argv[1]) as client:
+    # Workers would log the scheduler's going as an error.
+    client.run(logging.disable, on_error="ignore")
+    client.shutdown()
 PYTHON
-
-# Launchers differ in what they return, so the job ends with the fit's own status.
-trap : TERM
-echo 1 >"$JOB_FOLDER/status"
-$LAUNCHER python "$JOB_FOLDER/rank.py" "$@" || true
-exit "$(<"$JOB_FOLDER/status")"
+timeout 10 tail --pid="$launcher" --follow /dev/null || true
+exit "$status"

@@ -7,6 +7,7 @@ processes when this process does.
 """
 
 import os
+import re
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -18,6 +19,11 @@ from tests.conftest import skip_unless_ci
 from tests.services import environment, is_alive, require, running
 
 INTERFACE = "eth0"
+# Dask then gives a host up after the shortest time that it allows, instead of 30 s.
+IMPATIENT = {
+    "DASK_DISTRIBUTED__COMM__TIMEOUTS__TCP": "11s",
+    "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "11s",
+}
 UNSHARE = ["unshare", "--net", "--uts", "--ipc", "--pid", "--fork", "--mount-proc"]
 
 
@@ -73,6 +79,10 @@ class Host(Namespaces):
     def cut_off(self):
         """Drop every packet to or from this host. Its link stays up, and no sender is told."""
         self.switch.run("ip", "link", "set", "dev", f"to-{self.name}", "nomaster")
+
+    def is_resending(self):
+        """Whether this host has sent a packet several times, for want of an answer."""
+        return bool(re.search(r"backoff:([3-9]|\d\d)", self.run("ss", "--tcp", "--info")))
 
     def reconnect(self):
         self.switch.run("ip", "link", "set", "dev", f"to-{self.name}", "master", "switch")
