@@ -306,14 +306,13 @@ class Values:
         findings, guessed = None, []
         if self.profiled:
             findings = Findings.of(floats, names, codes)
-            seen, guessed = findings.extremes, list(findings.pairs())
-            low, high, n_nonfinite = seen.low, seen.high, seen.n_nonfinite
+            n_nonfinite, guessed = findings.extremes.n_nonfinite, list(findings.pairs())
         else:
             low, high, n_nonfinite = extremes(floats)
         coded: list[tuple[int, Sequence[float]]] = [(j, [code]) for j, code in guessed]
         if codes.by_field or codes.elsewhere or codes.spans:
-            if self.profiled and codes.spans:  # A profile's range leaves the nines out.
-                low, high, _ = extremes(floats)
+            if findings:
+                low, high = findings.extremes.low, findings.extremes.high
             known = map(codes.known, names, low.tolist(), high.tolist())
             coded += [(j, values) for j, values in enumerate(known) if values]
         if not (coded or n_nonfinite.any()):

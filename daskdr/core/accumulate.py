@@ -1,5 +1,6 @@
 """The moments of one block of rows: the loop in which a fit spends its time."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -48,7 +49,7 @@ def accumulate(
     root = np.empty(0) if weight is None else np.sqrt(weight, dtype=float)
     parts, n_parts = partition or (np.empty(0), 1)
     parts = np.array(parts, np.uint32)
-    starts = np.cumsum([0, *(binning.size for binning in binnings)])
+    starts = [0, *itertools.accumulate(binning.size for binning in binnings)]
     bins = np.empty((len(binnings), n), np.uint32)
     for row, binning, start in zip(bins, binnings, starts, strict=False):
         np.add(binning.of_row, start, out=row, casting="unsafe")

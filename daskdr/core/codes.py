@@ -29,6 +29,7 @@ _SPELT = sorted({*_NINES, *_POWERS, *_LIMITS, _VISTA_NULL}, key=lambda code: -le
 _CODE_OF = {float(np.float32(code)): code for code in _SPELT if abs(code) < 3.5e38}
 _CODE_OF |= {code: code for code in _SPELT}
 _SPELLINGS = np.array(sorted(_CODE_OF))
+_SUSPECTS = frozenset([*_CODE_OF, 0, -1])
 # Nines that float32 can tell from a power of ten are a code at a glance.
 _PLAIN_NINES = {c for c in _NINES if str(c).count("9") <= 7}
 # One row with a power of ten may be a deliberate extrapolation. 1e20 is what astropy fills in.
@@ -66,6 +67,8 @@ class Verdict:
 def verdicts(seen: Extremes, real_zeros: Sequence[int] = ()) -> dict[int, Verdict]:
     """The verdict on each column that may hold a code. In `real_zeros`, 0 is never one."""
     values, counts = seen.values, seen.counts
+    if counts.max(initial=0) < 2 and _SUSPECTS.isdisjoint(values.ravel().tolist()):
+        return {}  # As for most continuous columns: a code is repeated, or spelt like one.
     is_varied = counts[:, -1:] > 0
     spelt = _SPELLINGS.take(np.searchsorted(_SPELLINGS, values), mode="clip") == values
     steps = np.diff(values / 2)

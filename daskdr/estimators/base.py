@@ -59,8 +59,8 @@ class Estimator(BaseEstimator):
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, **roles: Any) -> Self:
         self._check_parameters()
         rows = X if isinstance(X, Rows) else self._open_rows(X, y, sample_weight, groups, **roles)
-        takes_several = rows is X or self.__sklearn_tags__().target_tags.multi_output
-        if len(rows.targets) > 1 and not takes_several:
+        has_several = rows is not X and len(rows.targets) > 1
+        if has_several and not self.__sklearn_tags__().target_tags.multi_output:
             raise InputError(f"{type(self).__name__} takes one target, not {len(rows.targets)}.")
         final = self._fit_rows(rows)
         final = final if isinstance(final, Rows) else rows

@@ -409,7 +409,7 @@ class Rows:
         """
         holds_out = self.rules.test_fraction or "test" in self.aligned.readers
         presumes = self._may_screen and not holds_out and (self.n_blocks > 1 or active_client())
-        plan = make_plan(replace(self, presumed_complete=bool(presumes)))
+        plan = make_plan(replace(self, presumed_complete=True) if presumes else self)
         if presumes and self._may_screen:  # Planning may itself have screened the rows.
             first = Pass(partial(summarize, plan), merge, label, summary_bytes, True)
             if (found := self._while_screening(_watched(self._view, first))) is not None:
@@ -485,7 +485,7 @@ class Rows:
             blocks = aligned.blocks(readers, profiled=True).map(partial(_screened, self.rules))
         else:
             blocks = self._at_hand() or self._marked(readers)
-        blocks = blocks.map(replace(self, functions=())._view)
+        blocks = blocks.map(partial(_viewed, (), self.target_position, self.target_limits))
         many = blocks.count > _LEAST_TARGET_TASKS and not blocks.inputs
         if not (many and aligned.blocks(readers).in_memory):
             return blocks

@@ -7,10 +7,11 @@ leaves a mark per row where the block ran, by which later passes pick the same r
 from __future__ import annotations
 
 import math
+from array import array
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -99,7 +100,7 @@ class Selection:
     only_block: RowBlock | None
     """The training rows, if they are one block in this process: later passes start there."""
 
-    @property
+    @cached_property
     def missing_counts(self) -> dict[str, int]:
         """For each column that lacks values, how many rows do."""
         return self.missing_in(self.counts.missing)
@@ -129,7 +130,7 @@ class Selection:
         variables, cells = self.readers["X"].variables, sorted(self.counts.cells.items())
         return {variables[j].name: count for (j, kind), count in cells if kind == UNSEEN}
 
-    @property
+    @cached_property
     def found_codes(self) -> dict[str, dict[float, int]]:
         """For each stored column, the codes that were guessed and how often each occurs."""
         return self._by_column(Findings.codes)
@@ -224,9 +225,9 @@ def screen_block(
     """Count what is missing, and mark each row. Also returns the training rows' numbers."""
     n_rows = next(iter(roles.values())).n_rows
     below, above = (limit_mask(roles, role) for role in LIMIT_ROLES)
-    lacking, missing = {}, {}
+    lacking, missing, limited = {}, {}, below | above
     for role, values in roles.items():
-        lacking[role], missing[role] = _lacking(rules, role, values, below | above)
+        lacking[role], missing[role] = _lacking(rules, role, values, limited)
     usable: Array = np.ones(n_rows, bool)
     for holed in lacking.values():
         usable = usable if holed is None else usable & ~holed
@@ -238,7 +239,7 @@ def screen_block(
         sums = _target_sums(roles["y"].matrix()[:, 0], usable, has_target)
     n_negative = 0
     if "y_error" in roles:
-        n_negative = int((usable & ~(below | above) & (roles["y_error"].scalar() < 0)).sum())
+        n_negative = int((usable & ~limited & (roles["y_error"].scalar() < 0)).sum())
     weight = floats(roles["sample_weight"], None) if "sample_weight" in roles else None
     if weight is not None:
         if (weight[usable] < 0).any():
@@ -326,8 +327,8 @@ def _screen_and_summarize(
     rules: RowRules, split: Split, first: Pass[Any] | None, roles: Roles
 ) -> tuple[tuple[RowCounts, Any], Marks]:
     counts, marks, train = screen_block(rules, split, roles)
-    holed = any(n.any() for role, n in counts.missing.items() if role not in TARGET_ROLES)
-    if first is None or (first.presumes_complete and holed):
+    holed = (n.any() for role, n in counts.missing.items() if role not in TARGET_ROLES)
+    if first is None or (first.presumes_complete and any(holed)):
         return (counts, None), marks
     block = replace(rules.block(roles, train), held_out=partial(rules.marked, roles, marks, True))
     return (counts, first.summarize(block)), marks
@@ -357,12 +358,11 @@ def _merge_counts(parts: Sequence[RowCounts]) -> RowCounts:
 def _few_distinct_rows(counts: RowCounts, x: Reader) -> bool:
     """Whether the used columns allow so few rows that equal values do not mean copies."""
     n_possible = math.prod(max(len(levels), 1) for levels in x.levels.values())
-    for profile in [
-        counts.findings[role].extremes for role in ("X", "y") if role in counts.findings
-    ]:
-        for values, count in zip(profile.values, (profile.counts > 0).sum(axis=1), strict=True):
+    for role in counts.findings.keys() & {"X", "y"}:
+        for values in counts.findings[role].extremes.values:
             # Keys see values in float32, in which a column near 1e9 may have only one.
-            seen = len(set(values[:count].clip(-3e38, 3e38).astype(np.float32).tolist()))
+            singles = array("f", values.tolist())
+            seen = len({value for value in singles if not math.isnan(value)})
             n_possible *= max(seen, 1)
             if seen == MANY_DISTINCT or n_possible >= _FEW_DISTINCT_ROWS:
                 return False

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -195,7 +196,7 @@ class Slices(Statistic):
             for j, values in enumerate(tallies):
                 # Cells between all the edges join into the slices of each cut.
                 edges = {cut: slice_edges(values, cut[1]) for cut in cuts}
-                cells = np.unique(np.concatenate(list(edges.values())))
+                cells = reduce(np.union1d, edges.values())
                 pick = np.eye(len(tallies))[:, [j]] if len(tallies) > 1 else None
                 yield Slicer(pick, [[cells]]), {cut: edges[cut].searchsorted(cells) for cut in cuts}
         for cut, slicer in joint.items():

@@ -31,6 +31,8 @@ def is_lazy(data: Any) -> bool:
 
 def as_array(data: Any) -> Any:
     """A NumPy or Dask array with the same values and nulls, which `np.asarray` does not promise."""
+    if type(data) is np.ndarray:
+        return data
     # A record array may unpack its fields when they are asked for, as astropy's of FITS does.
     if is_lazy(data) or (isinstance(data, np.ndarray) and data.dtype.names):
         return data
@@ -65,9 +67,10 @@ def as_column(data: Any) -> Any:
         return NESTED
     if values.ndim not in (1, 2):
         return Unusable(f"it has {values.ndim} dimensions")
-    is_text = is_instance(getattr(data, "dtype", None), "pandas", "StringDtype")
     # Each chunk of a Dask array comes here again.
-    if kind in "biuf" or is_text or is_lazy(values):
+    if kind in "biuf" or is_lazy(values):
+        return values
+    if is_instance(getattr(data, "dtype", None), "pandas", "StringDtype"):
         return values
     plain, masked = np.ma.getdata(values), np.ma.getmaskarray(values)
     if kind in "OT":

@@ -343,9 +343,10 @@ class Reducer(TransformerMixin, Estimator):
 
         By default, all but the redundant columns are kept.
         """
-        lacking, names, total = rows.selection.missing_counts, rows.names, summary.total
-        sides = rows.variables("side")
-        errors = error_positions(rows, self.errors or {}) if lacking else {}
+        if not (lacking := rows.selection.missing_counts):
+            return {}
+        names, total, sides = rows.names, summary.total, rows.variables("side")
+        errors = error_positions(rows, self.errors or {})
         error_of = {name: sides[j].name for name, j in errors.items()}
         gappy = [j for j, name in enumerate(names) if {name, error_of.get(name)} & lacking.keys()]
         if kept is None and gappy:
