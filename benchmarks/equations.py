@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 
 import daskdr as dd
 from benchmarks.laws import LAWS, UNTUNED_LAWS, draw
+from benchmarks.surveys import SURVEYS, UNTUNED_SURVEYS
 from benchmarks.tasks import REAL_TASKS, UNTUNED_TASKS
 
 SIZES = (12, 24)
@@ -48,10 +49,25 @@ def within(front, size):
     return [each for each in front if each.n_constants <= size][-1]
 
 
+def complete_surveys():
+    """The name and the split of each larger task, on the rows and columns that are all numbers."""
+    for name, load in (SURVEYS | UNTUNED_SURVEYS).items():
+        if name not in REAL_TASKS | UNTUNED_TASKS:
+            survey = load()
+            x = survey.table.select_dtypes("number").to_numpy(float)
+            train, test = (~np.isnan(x).any(axis=1) & part for part in (~survey.test, survey.test))
+            yield name, (x[train], survey.y[train], x[test], survey.y[test])
+
+
 def accuracy():
     """Test error over untuned boosting's, for the best equation of each size and the chosen one."""
+    print_errors(narrow_tasks(REAL_TASKS | UNTUNED_TASKS))
+    print_errors(complete_surveys())
+
+
+def print_errors(tasks):
     ratios = []
-    for name, (x, y, x_test, y_test) in narrow_tasks(REAL_TASKS | UNTUNED_TASKS):
+    for name, (x, y, x_test, y_test) in tasks:
         peer = HistGradientBoostingRegressor(random_state=0).fit(x, y).predict(x_test)
         model, seconds = timed(fit_equations, x, y)
         equations = [model.plane_, *(within(model.front_, k) for k in SIZES), model.equation_]

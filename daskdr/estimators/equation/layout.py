@@ -203,7 +203,9 @@ class _Writer:
             width = self._constant((i, feature), f"u{i} width", 1 / abs(slope))
             falls = sign * slope < 0 and shapes != ["bump"]
             return call("/", _negative(shifted) if falls else shifted, width)
-        if len(shapes) > 1 and sign * index.slopes[index.leading] < 0:
+        # This sign must not turn with a slight change of the constants, as in a refit.
+        falls = all(index.slopes[feature] < 0 for feature in index.features)
+        if len(shapes) > 1 and (sign < 0) != falls:
             return call("-", self._argument(i, -sign))
         pivots = not self.layout.exact
         parts = [*self._slopes(i, index, pivots, sign), *self._offset(i, index, pivots, sign)]

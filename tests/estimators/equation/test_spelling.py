@@ -225,3 +225,15 @@ def test_elements_of_vectors_are_written_for_numpy_and_refused_for_adql():
 )
 def test_digits_follow_the_error(value, precision, text):
     assert to_precision(value, precision) == text
+
+
+def test_a_slight_change_of_the_constants_does_not_turn_a_shared_sum_round(inputs):
+    used, offsets = np.array([0, 3]), []
+    for slope in (-0.99, -1.01):
+        index = Index({FEATURES[0]: 1.0, FEATURES[1]: slope, ONE: 0.4})
+        form = Form((Index({ONE: 1.0}),)).with_term(2.0, (), ("sigmoid", index))
+        form = tidy(form.with_term(0.3, [Factor("hinge", 1)]).renumbered([0, 3]))
+        link = EquationLink(form, "value", 1e-8 * np.eye(6), 0.1, used, used, used, used)
+        equation = dd.Equation(FittedModel(inputs, used, None, None, link), 0.01, 0.1)
+        offsets.append(equation.constants["value"]["u1 offset"])
+    assert offsets == [0.4, 0.4]
