@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -84,22 +85,42 @@ def arrays(rows: int = 1_000_000_000) -> None:
 
 
 def scaling(rows: int = 60_000_000) -> None:
-    """One worker, two workers and two threads, on a job of about a minute. Needs 11 GB of disk."""
-
-    def seconds(catalog: Any, **where: int) -> float:
-        start = time.perf_counter()
-        with daskdr.cluster(**where):
-            fit(catalog)
-        return time.perf_counter() - start
-
-    with stored_catalog(rows) as (catalog, _):
-        seconds(catalog, workers=2)  # Compiles, and brings the store into the page cache.
-        threads, two, one = (
-            seconds(catalog, **where) for where in ({"threads": 2}, {"workers": 2}, {"workers": 1})
-        )
+    """One worker, two workers and two threads, on a job of about a minute. Keeps 11 GB on disk."""
+    store = SCRATCH / f"scaling-{rows}.zarr"
+    if not store.exists():
+        SCRATCH.mkdir(parents=True, exist_ok=True)
+        daskdr.simulate(store, rows=rows, missing_fraction=0.02)
+    with daskdr.cluster(workers=1):  # Compiles.
+        fit(daskdr.simulate(rows=300_000, missing_fraction=0.02))
+    for file in filter(Path.is_file, store.rglob("*")):  # Brings the store into the page cache.
+        file.read_bytes()
+    start = time.perf_counter()
+    with daskdr.cluster(threads=2):
+        fit(store)
+    threads = time.perf_counter() - start
+    two, one = (seconds_on_workers(store, count) for count in (2, 1))
     print(f"Times include starting the workers. Two are {one / two:.2f} x as fast as one.")
-    report(f"two workers, {rows:.0e} rows", two, "one worker", one, "target <= 0.59")
+    report(f"two workers, {rows:.0e} rows", two, "one worker", one, "target <= 0.556")
     report(f"two workers, {rows:.0e} rows", two, "two threads", threads, "target <= 1.3")
+
+
+def seconds_on_workers(catalog: Any, count: int) -> float:
+    """The time of a fit, from starting its workers to stopping them. Prints where it went."""
+    start, own = time.perf_counter(), time.process_time()
+    with daskdr.cluster(workers=count) as client:
+        started = time.perf_counter()
+        fit(catalog)
+        groups = client.cluster.scheduler.task_prefixes.values()
+        in_tasks = sum(each.all_durations["compute"] for each in groups) / count
+        on_workers = sum(client.run(time.process_time).values())
+        fitted = time.perf_counter()
+    end = time.perf_counter()
+    print(
+        f"{count} worker(s): {started - start:.1f} s to start, {in_tasks:.1f} s in tasks, "
+        f"{fitted - started - in_tasks:.1f} s between them, {end - fitted:.1f} s to stop. CPU: "
+        f"{on_workers:.1f} s on workers, {time.process_time() - own:.1f} s on client and scheduler"
+    )
+    return end - start
 
 
 class Planned(Exception):

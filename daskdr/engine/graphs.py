@@ -6,6 +6,7 @@ A summary is not an array, so it travels in a box: an object array of length one
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -19,7 +20,13 @@ from numpy.typing import DTypeLike
 
 from daskdr.core.arrays import Array
 from daskdr.engine.blocks import Blocks
-from daskdr.engine.scheduling import block_bytes, task_context, thread_count, would_crowd
+from daskdr.engine.scheduling import (
+    active_client,
+    block_bytes,
+    task_context,
+    thread_count,
+    would_crowd,
+)
 from daskdr.errors import ClusterError, on_command_line, setting
 
 if TYPE_CHECKING:
@@ -169,6 +176,8 @@ def merge_tree(
 
     tasks = pairs.numbered().by_run().map(partial(_merge_run, merge))
     boxes = to_array(tasks, (1,) * tasks.count, dtype=object, label=label)
+    if tasks.inputs and active_client() and not would_crowd(tasks.count):
+        boxes = _making_own_inputs(boxes)
     most_that_fit = block_bytes() // summary_bytes if summary_bytes else _MOST_PER_MERGE
     merged = da.reduction(
         boxes,
@@ -182,6 +191,41 @@ def merge_tree(
         meta=np.empty(0, object),
     )
     return merged, boxes.map_blocks(_second_half, name=task_name("keep"), meta=np.empty(0, object))
+
+
+def _making_own_inputs(boxes: da.Array) -> da.Array:
+    """The same array, each of whose tasks includes the branches of the graph that only it needs.
+
+    Dask leaves chunks that come from `delayed` or `random` as tasks of their own. Workers would
+    then send one another the columns of a block, and hold a record of each chunk.
+    """
+    import dask
+    import dask.array as da
+    from dask.task_spec import Task
+
+    # Fusing drops annotations, so those who need them turn it off.
+    if dask.config.get("optimization.fuse.active", None) is False:
+        return boxes
+    graph = dict(da.optimize(boxes.dask, boxes.__dask_keys__()))
+    uses = Counter(key for task in graph.values() for key in task.dependencies)
+    alone = {key for key, task in graph.items() if uses[key] == 1 and not task.block_fusion}
+    for key in boxes.__dask_keys__():
+        own = [each for top in graph[key].dependencies for each in _branch(graph, top, alone)]
+        graph[key] = Task.fuse(graph[key], *map(graph.pop, own), key=key)
+    return da.Array(graph, boxes.name, boxes.chunks, meta=np.empty(0, object))
+
+
+def _branch(graph: dict[Any, Any], top: Any, allowed: set[Any]) -> list[Any]:
+    """The keys of a task and of all that it needs; none, unless every one is allowed.
+
+    A task that needs a shared result may be bound to a worker, as the outputs of a shuffle are.
+    """
+    keys = [top]
+    for key in keys:
+        if key not in allowed:
+            return []
+        keys += graph[key].dependencies
+    return keys
 
 
 def kept_blocks(kept: da.Array, pairs: Blocks[Any]) -> Blocks[Any]:
