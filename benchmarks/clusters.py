@@ -74,14 +74,18 @@ def generated(rows: int = 1_000_000_000) -> None:
     fit_in_small_workers(catalog, f"{rows:.0e} generated rows")
 
 
-def arrays(rows: int = 1_000_000_000) -> None:
-    """A billion rows of random Dask arrays, whose many chunks the workers must keep track of."""
+def random_columns(rows: int) -> dict[str, Any]:
     import dask.array as da
 
     random = da.random.default_rng(0)
     a, b, c, d, noise = (random.random(rows, np.float32, chunks=300_000) for _ in range(5))
-    columns = {"a": a, "b": b, "c": c, "d": d, "ssfr": (a - b) ** 2 + 3 * (a - b) + noise}
-    fit_in_small_workers(columns, f"{rows:.0e} rows of Dask arrays")
+    return {"a": a, "b": b, "c": c, "d": d, "ssfr": (a - b) ** 2 + 3 * (a - b) + noise}
+
+
+def arrays(rows: int = 1_000_000_000) -> None:
+    """A billion rows of random Dask arrays, whose many chunks the workers must keep track of."""
+    fit(random_columns(1_200_000))  # Compiles for these types.
+    fit_in_small_workers(random_columns(rows), f"{rows:.0e} rows of Dask arrays")
 
 
 def scaling(rows: int = 60_000_000) -> None:
