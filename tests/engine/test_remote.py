@@ -18,6 +18,7 @@ import dask.array as da
 import numpy as np
 import psutil
 import pytest
+from distributed import get_task_stream
 
 from daskdr.engine import graphs
 from daskdr.engine.blocks import Blocks, zip_blocks
@@ -53,6 +54,28 @@ class CountsItsArrivals:
     def __setstate__(self, state):
         vars(self).update(state)
         mark(self.folder)
+
+
+def test_a_task_makes_the_chunks_that_only_it_needs(client):
+    def total(*inputs):
+        blocks = Blocks(12, lambda number, *chunks: sum(map(np.sum, chunks)), inputs)
+        return scan(blocks, sum, label="Adding")
+
+    random = da.random.default_rng(0)
+    a, b, shared = (random.integers(100, size=1200, chunks=size) for size in (100, 20, 100))
+    own = (a, a * 2, b.rechunk(100))
+    with get_task_stream() as stream:
+        found = total(*own)
+    assert 12 <= len(stream.data) < 3 * 12
+    assert found == sum(map(np.sum, dask.compute(*own, scheduler="sync")))
+
+    # Each output of such a shuffle is bound to one worker, so two cannot share a task.
+    shuffled = [
+        random.integers(100, size=(1200, 6), chunks=(1200, 1)).rechunk((100, 6), method="p2p")
+        for _ in range(2)
+    ]
+    others = (a.persist(), shared - shared.max(), *shuffled)
+    assert total(b.rechunk(100), *others) == sum(map(np.sum, dask.compute(b, *others)))
 
 
 def test_everything_listens_on_loopback_and_serves_no_pages(client):
