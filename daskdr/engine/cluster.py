@@ -262,6 +262,10 @@ def _start(
         # Otherwise Dask closes a nanny whose worker is still down 15 s after it was killed.
         "distributed.deploy.lost-worker-timeout": "30 days",
     }
+    if not profile:
+        # Only a report shows these measurements, which keep a twentieth of a core busy.
+        settings["distributed.admin.tick.interval"] = "1s"
+        settings["distributed.admin.system-monitor.interval"] = "5s"
     _configure(stack, settings)
     stack.enter_context(_environment.changed(_keeping_environment))
     # Empty at first, so that it is closed even if a signal arrives while workers are starting.

@@ -176,7 +176,8 @@ def merge_tree(
 
     tasks = pairs.numbered().by_run().map(partial(_merge_run, merge))
     boxes = to_array(tasks, (1,) * tasks.count, dtype=object, label=label)
-    if tasks.inputs and active_client() and not would_crowd(tasks.count):
+    has_arrays = any(array.dtype != object for array in tasks.inputs)  # Not only kept boxes.
+    if has_arrays and active_client() and not would_crowd(tasks.count):
         boxes = _making_own_inputs(boxes)
     most_that_fit = block_bytes() // summary_bytes if summary_bytes else _MOST_PER_MERGE
     merged = da.reduction(
@@ -209,8 +210,13 @@ def _making_own_inputs(boxes: da.Array) -> da.Array:
     graph = dict(da.optimize(boxes.dask, boxes.__dask_keys__()))
     uses = Counter(key for task in graph.values() for key in task.dependencies)
     alone = {key for key, task in graph.items() if uses[key] == 1 and not task.block_fusion}
-    for key in boxes.__dask_keys__():
-        own = [each for top in graph[key].dependencies for each in _branch(graph, top, alone)]
+    branches = {
+        key: [each for top in graph[key].dependencies for each in _branch(graph, top, alone)]
+        for key in boxes.__dask_keys__()
+    }
+    if not any(branches.values()):
+        return boxes
+    for key, own in branches.items():
         graph[key] = Task.fuse(graph[key], *map(graph.pop, own), key=key)
     return da.Array(graph, boxes.name, boxes.chunks, meta=np.empty(0, object))
 
