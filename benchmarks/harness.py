@@ -8,6 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 SCRATCH = Path(os.environ.get("DASKDR_BENCH_DIR", Path(tempfile.gettempdir()) / "daskdr-bench"))
+SCALE = float(os.environ.get("DASKDR_BENCH_SCALE", "1"))
+
+
+def scaled(n_rows: int, step: int = 100) -> int:
+    """A number of rows at the chosen scale, in whole steps."""
+    return max(round(n_rows * SCALE / step), 1) * step
 
 
 def best_times(*jobs: Callable[[], object], repeats: int = 3) -> list[float]:

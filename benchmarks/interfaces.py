@@ -1,19 +1,14 @@
 """Every estimator, function and command, through every kind of input.
 
-Run ``python -m benchmarks.interfaces [PART ...]``; the parts are listed in `PARTS`.
+Run ``python -m benchmarks.interfaces [PART ...]``; the parts are listed in `PARTS`. For a
+quick trial, set DASKDR_BENCH_SCALE to the share of the rows to use.
 """
 
-import os
-import shutil
-import subprocess
-import sys
-import tempfile
+import argparse
 import warnings
 from collections import defaultdict
 from functools import partial
-from pathlib import Path
 
-import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -24,10 +19,14 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 import daskdr
 from benchmarks import formats
-from benchmarks.harness import SCRATCH, best_times, report
-from benchmarks.meters import compare
-from benchmarks.stores import N_COLUMNS, dask_sum, open_xy, store
+from benchmarks.commands import commands, first_fit, model_commands, whole_fit
+from benchmarks.growth import default_growth, growth
+from benchmarks.harness import SCRATCH, best_times, report, scaled
+from benchmarks.meters import compare, finish
+from benchmarks.models import model_fits, model_predictions
+from benchmarks.stores import N_COLUMNS, dask_sum, open_xy, store, table
 
+STORED_ROWS = scaled(4_000_000)
 # Rows, columns, type, rows per chunk, and whether values are missing.
 SHAPES = [
     (5_000, 12, "f8", 50, False),
@@ -36,21 +35,14 @@ SHAPES = [
     (60_000, 400, "f4", 7_000, False),
     (12_000, 4000, "f4", 3_000, False),
 ]
-METHODS = ["transform", "predict", "predict_proba", "predict_interval", "score_samples"]
-
-
-def table(n_rows, n_columns, dtype="f8", holed=False):
-    random = np.random.default_rng(n_rows)
-    x = random.standard_normal((n_rows, n_columns), dtype)
-    y = np.tanh(x[:, 0] - x[:, 1]) + 0.3 * x[:, 2] + 0.2 * random.standard_normal(n_rows)
-    if holed:
-        x[::37, 1], x[5::91, -1] = np.nan, -99
-    return x, y
-
-
-def finish(result):
-    """Compute a lazy result without keeping it."""
-    return result.sum().compute() if dask.is_dask_collection(result) else result
+METHODS = [
+    "transform",
+    "predict",
+    "predict_proba",
+    "predict_interval",
+    "predict_mode",
+    "score_samples",
+]
 
 
 def pipeline():
@@ -59,7 +51,7 @@ def pipeline():
 
 def stores():
     for layout, limits in [("matrix", (1.5, 1.8)), ("columns", (1.2, 1.5))]:
-        path = store(layout)
+        path = store(layout, STORED_ROWS)
         data = xr.open_zarr(path, consolidated=False)
         inputs = {"Catalog": open_xy(path), "Dataset": (data.drop_vars("y"), data["y"])}
         if layout == "matrix":
@@ -70,7 +62,7 @@ def stores():
             jobs[f"SIR.fit, {layout}, {kind}"] = partial(daskdr.SIR().fit, x, y), limits[0]
             jobs[f"SAVE.fit, {layout}, {kind}"] = partial(daskdr.SAVE().fit, x, y), limits[1]
             jobs[f"predict, {layout}, {kind}"] = lambda m=model, x=x: finish(m.predict(x)), 1.4
-        compare(jobs, "Dask sum", partial(dask_sum, path), 4_000_000 * N_COLUMNS)
+        compare(jobs, "Dask sum", partial(dask_sum, path), STORED_ROWS * N_COLUMNS)
 
 
 def uses(kind, X, y):
@@ -84,7 +76,9 @@ def uses(kind, X, y):
 
 
 def containers():
-    for n_rows, n_columns, dtype, chunk, holed in SHAPES:
+    for rows, columns, dtype, chunk, holed in SHAPES:
+        n_rows = scaled(rows)
+        n_columns = min(columns, n_rows // 3)
         print(f"{n_rows:,} x {n_columns} {dtype}, chunks of {chunk:,}{', missing' * holed}")
         x, y = table(n_rows, n_columns, dtype, holed)
         frame = pd.DataFrame(x, columns=[f"c{j}" for j in range(n_columns)])
@@ -106,7 +100,7 @@ def containers():
 
 
 def files():
-    n_rows = 700_000
+    n_rows = scaled(700_000, formats.BLOCK_ROWS)
     for extension, (peer, read) in formats.PEERS.items():
         path = formats.stored(extension, n_rows)
         model = formats.fit(path)
@@ -139,7 +133,7 @@ def peers():
 
 def estimators():
     """Transformers beside PCA, and estimators that predict beside gradient boosting."""
-    x, y = table(400_000, 17)
+    x, y = table(scaled(400_000), 17)
     labels = np.digitize(y, [-0.5, 0.5])
     jobs = defaultdict(dict)
     for name in daskdr.__all__:
@@ -186,48 +180,8 @@ def estimators():
         compare(jobs[peer], peer, rival, x.size, repeats=1)
 
 
-def commands():
-    folder = Path(tempfile.mkdtemp(prefix="daskdr-commands-"))
-    environment = {**os.environ, "NUMBA_CACHE_DIR": str(folder / "compiled")}
-
-    def run(*words):
-        subprocess.run(words, cwd=folder, env=environment, check=True, capture_output=True)
-
-    def command(line):
-        return partial(run, Path(sys.executable).with_name("daskdr"), *line.split())
-
-    def importing(modules):
-        return partial(run, sys.executable, "-c", f"import {modules}")
-
-    ours, theirs = best_times(command("--help"), importing("numpy"), repeats=10)
-    report("daskdr --help", ours, "import numpy", theirs, "2.5")
-    x, y = table(1000, 12)
-    pd.DataFrame(x).add_prefix("c").assign(y=y).to_csv(folder / "small.csv", index=False)
-    fit = command("fit small.csv --target y --method sir --output fit --overwrite")
-    (first,) = best_times(fit, repeats=0)
-    lines = {
-        "fit --method auto": "fit small.csv --target y --output auto --overwrite",
-        "predict": "predict fit small.csv --output out.fits --overwrite",
-        "evaluate": "evaluate fit small.csv",
-        "export": "export fit --output link.ecsv --overwrite",
-        "inspect": "inspect small.csv",
-        "convert": "convert small.csv small.zarr --overwrite",
-        "simulate": "simulate made.zarr --rows 1000 --overwrite",
-        "fit --workers 2": "fit small.zarr --target y --method sir --output two --overwrite "
-        "--workers 2",
-    }
-    libraries = importing("sklearn.base, dask.array, matplotlib.pyplot")
-    theirs, second, *others = best_times(libraries, fit, *map(command, lines.values()), repeats=2)
-    peer = "importing the libraries"
-    report("daskdr fit --method sir, 1000 rows", second, peer, theirs, "3")
-    report("the same, first run after installing", first, "second run", second, "5")
-    for name, seconds in zip(lines, others, strict=True):
-        report(f"daskdr {name}, 1000 rows", seconds, peer, theirs)
-    shutil.rmtree(folder)
-
-
 def cluster():
-    path = store("matrix")
+    path = store("matrix", STORED_ROWS)
     x, y = open_xy(path)
     with daskdr.cluster(workers=2):
         model = pipeline().fit(x, y)
@@ -242,27 +196,31 @@ def cluster():
         report(f"{name}, two workers", seconds, "Dask sum there", read)
 
 
-def growth():
-    def jobs(n_rows):
-        x, y = open_xy(store("columns", n_rows))
-        model = pipeline().fit(x, y)
-        return {
-            "SIR + CSS + link": partial(pipeline().fit, x, y),
-            "SAVE.fit": partial(daskdr.SAVE().fit, x, y),
-            "IndexRegressionCV.fit": partial(daskdr.IndexRegressionCV().fit, x, y),
-            "predict": lambda: finish(model.predict(x)),
-        }
-
-    small, large = jobs(4_000_000), jobs(40_000_000)
-    for name in small:
-        compare({f"{name}, 4e7 rows": (large[name], 11)}, "4e6 rows", small[name], 47 * 4e7, 1)
-
-
-PARTS = [stores, containers, files, peers, estimators, commands, cluster, growth]
+PARTS = [
+    stores,
+    containers,
+    files,
+    peers,
+    estimators,
+    model_fits,
+    model_predictions,
+    commands,
+    model_commands,
+    first_fit,
+    whole_fit,
+    cluster,
+    growth,
+    default_growth,
+]
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", daskdr.DaskdrWarning)
     SCRATCH.mkdir(parents=True, exist_ok=True)
-    for part in PARTS:
-        if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
-            part()
+    parts = {part.__name__: part for part in PARTS}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
+    names = parser.parse_args().parts or parts
+    for unknown in set(names) - set(parts):
+        parser.error(f"There is no part {unknown!r}. There are: {', '.join(parts)}.")
+    for name in names:
+        parts[name]()

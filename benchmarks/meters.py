@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from unittest.mock import patch
 
+import dask
 import psutil
 from dask.callbacks import Callback
 
@@ -11,8 +12,13 @@ from benchmarks.harness import best_times, report
 from daskdr.catalog.reader import Reader
 
 
-def costs(job: Callable[[], object], n_values: int) -> str:
-    """Run a job once. Reads are the values that this process decodes, over those in the table."""
+def finish(result):
+    """Compute a lazy result without keeping it."""
+    return result.sum().compute() if dask.is_dask_collection(result) else result
+
+
+def costs(job: Callable[[], object], n_values: int) -> tuple[float, str]:
+    """The time and the costs of one run. Reads are the values decoded, over those in the table."""
     process, stop = psutil.Process(), threading.Event()
     memory, values, tasks = [process.memory_info().rss], [], []
     read = Reader.read
@@ -30,17 +36,22 @@ def costs(job: Callable[[], object], n_values: int) -> str:
     watcher.start()
     try:
         with patch.object(Reader, "read", counted), Callback(posttask=lambda *_: tasks.append(1)):
-            job()
+            (seconds,) = best_times(job, repeats=0)
     finally:
         stop.set()
         watcher.join()
     peak = (max(memory) - memory[0]) / 1e6
-    return f"+{peak:4.0f} MB {sum(values) / n_values:4.1f} reads {len(tasks):5d} tasks"
+    return seconds, f"+{peak:4.0f} MB {sum(values) / n_values:4.1f} reads {len(tasks):5d} tasks"
 
 
 def compare(jobs: dict, peer: str, peer_job: Callable[[], object], n_values: int, repeats=2):
-    """Print a line for each job. A value of `jobs` is a function, or (function, target)."""
+    """Print a line for each job. A value of `jobs` is a function, or (function, target).
+
+    With no `repeats`, a job runs only once, under the meters.
+    """
     pairs = [job if isinstance(job, tuple) else (job, "") for job in jobs.values()]
-    theirs, *ours = best_times(peer_job, *(job for job, _ in pairs), repeats=repeats)
-    for name, (job, target), seconds in zip(jobs, pairs, ours, strict=True):
-        report(name, seconds, peer, theirs, f"{costs(job, n_values)}  {target}")
+    timed = [job for job, _ in pairs] if repeats else []
+    theirs, *ours = best_times(peer_job, *timed, repeats=max(repeats, 1))
+    for k, (name, (job, target)) in enumerate(zip(jobs, pairs, strict=True)):
+        seconds, text = costs(job, n_values)
+        report(name, ours[k] if ours else seconds, peer, theirs, f"{text}  {target}")

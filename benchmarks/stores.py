@@ -30,6 +30,15 @@ def simulate(n_rows: int, seed: int = 0, dirty: bool = False) -> tuple[np.ndarra
     return np.ascontiguousarray(x.T), y
 
 
+def table(n_rows, n_columns, dtype="f8", holed=False):
+    random = np.random.default_rng(n_rows)
+    x = random.standard_normal((n_rows, n_columns), dtype)
+    y = np.tanh(x[:, 0] - x[:, 1]) + 0.3 * x[:, 2] + 0.2 * random.standard_normal(n_rows)
+    if holed:
+        x[::37, 1], x[5::91, -1] = np.nan, -99
+    return x, y
+
+
 def store(layout: str, n_rows: int = 4_000_000, dirty: bool = False) -> Path:
     """A zstd store with y and either one "matrix" X or 47 "columns". It is made once."""
     path = SCRATCH / f"{layout}-{n_rows}{'-dirty' * dirty}.zarr"
