@@ -117,9 +117,7 @@ def written(output: str, n_rows: int, columns: Sequence[str]) -> str:
 
 def evaluation(scores: Mapping[str, Any]) -> str:
     """For each target, a line for each figure of merit, and a table for each set of bins."""
-    names = {"rmse": "RMSE"}
-    if "accuracy" in scores:
-        names = {"accuracy": "Accuracy", "log_loss": "Log-loss", "rmse": "RMSE of probability"}
+    names = wording.CLASS_MEASURES if "accuracy" in scores else {"rmse": "RMSE"}
     means = [(names[n], with_error(scores[n], scores[f"{n}_se"])) for n in names]
     how = ", conditional median" * scores["median"] + ", residuals over 1 + y" * scores["relative"]
     heading = (

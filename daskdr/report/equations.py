@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from daskdr.report.tables import Table
-from daskdr.report.wording import counted, scale_sentence, with_error
+from daskdr.report.wording import counted, derived, scale_sentence, with_error
 
 _LINE = 100
 # In characters. In a longer equation errors would hide the form, and the table still has them.
@@ -47,9 +47,8 @@ def lines(text: str, indent: str = "    ") -> list[str]:
 
 def definitions(summary: Mapping[str, Any]) -> dict[str, str]:
     """The indices of a link's closed form, and the derived columns that the equation names."""
-    equation, derived = summary["equation"], summary["options"]["derive"] or {}
-    named = {summary["target"], *equation["columns"]}
-    return {**equation["indices"], **{name: derived[name] for name in derived if name in named}}
+    equation = summary["equation"]
+    return {**equation["indices"], **derived(summary, equation["columns"])}
 
 
 def sentences(summary: Mapping[str, Any]) -> list[str]:

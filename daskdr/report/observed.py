@@ -110,6 +110,11 @@ class Observed:
         return self.model.inputs.classes
 
     @cached_property
+    def weights(self) -> Array:
+        """`weight`, or ones."""
+        return np.ones(len(self.y)) if self.weight is None else self.weight
+
+    @cached_property
     def indices(self) -> Array:
         """(n, K)"""
         return self.model.indices(self.x)

@@ -87,7 +87,7 @@ class SampledScores:
 
     def of_rows(self, rows: Array) -> dict[str, Any]:
         """The scores of the rows in a mask. Their standard errors take them as independent."""
-        share = self._weight[rows] / self._weight[rows].sum()
+        share = self.observed.weights[rows] / self.observed.weights[rows].sum()
         losses = np.array([loss[rows] for loss in self._losses], float)
         means, count = losses @ share, len(share)
         correction = count / (count - 1) if count > 1 else np.nan
@@ -115,11 +115,6 @@ class SampledScores:
             scores["limit_share"] = share
             scores["limits_broken"] = np.average(broken, weights=weight) / (share or np.nan)
         return scores
-
-    @cached_property
-    def _weight(self) -> Array:
-        weight = self.observed.weight
-        return np.ones(len(self.observed.y)) if weight is None else weight
 
     @cached_property
     def _residual(self) -> Array:
@@ -173,7 +168,7 @@ def calibration_bins(observed: Observed) -> tuple[Array, Array, Array]:
     shares = observed.prediction
     judged = np.ones(len(shares), int) if shares.shape[1] == 2 else shares.argmax(axis=1)
     stated = shares[np.arange(len(shares)), judged]
-    weight = np.ones(len(stated)) if observed.weight is None else observed.weight
+    weight = observed.weights
     bins = np.minimum(stated * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
     total, said, right = (np.bincount(bins, weight * v) for v in (1, stated, judged == observed.y))
     filled = total > 0

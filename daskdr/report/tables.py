@@ -73,12 +73,12 @@ def other_targets(summary: Mapping[str, Any]) -> Table:
 
 
 def losses(summary: Mapping[str, Any]) -> list[Table]:
-    """The columns that cost most rows, and the codes that were found."""
+    """The columns that lack most values, and the codes that were found."""
     counts = sorted(summary["missing_counts"].items(), key=lambda item: -item[1])
     lacking = [[name, f"{count:,}"] for name, count in counts[:_MOST_TABULATED]]
     codes = summary["missing_codes"]
     found = [[name, code, f"{n:,}"] for name in codes for code, n in codes[name].items()]
     return [
-        Table("Rows dropped, by column", ["Column", "Rows without a value"], lacking),
+        Table("Missing values, by column", ["Column", "Rows without a value"], lacking),
         Table("Values read as missing", ["Column", "Code", "Times"], found[:_MOST_TABULATED]),
     ]

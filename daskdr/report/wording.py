@@ -30,6 +30,7 @@ _ACRONYMS = {"sir": "SIR", "save": "SAVE", "phd": "pHd", "principal": "principal
 _KINDS_OF_REASON = {"uncertainty": "uncertainties", "missing in": "often missing"}
 _ROUNDING = 1e-12
 MOST_TERMS, MOST_INDICES = 30, 4
+CLASS_MEASURES = {"accuracy": "Accuracy", "log_loss": "Log-loss", "rmse": "RMSE of probability"}
 
 
 def counted(count: int, singular: str, plural: str | None = None) -> str:
@@ -66,9 +67,13 @@ def formula_terms(formula: str) -> list[str]:
 
 def definitions(summary: Mapping[str, Any]) -> list[str]:
     """Such as "g_r = g - r", for the derived columns that the formula names."""
-    derived = summary["options"]["derive"] or {}
-    named = {summary["target"], *summary["selected"]}
-    return [f"{name} = {expression}" for name, expression in derived.items() if name in named]
+    return [f"{name} = {text}" for name, text in derived(summary, summary["selected"]).items()]
+
+
+def derived(summary: Mapping[str, Any], columns: Sequence[str]) -> dict[str, str]:
+    """The expressions of those that were derived, among the target and these columns."""
+    named = {summary["target"], *columns}
+    return {k: text for k, text in (summary["options"]["derive"] or {}).items() if k in named}
 
 
 def is_flat(summary: Mapping[str, Any]) -> bool:
@@ -81,7 +86,7 @@ def score_table(summary: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]
     classify = summary["task"] == "classification"
     measures = {"rmse": "RMSE" + f" [{summary['target_unit']}]" * bool(summary["target_unit"])}
     if classify:
-        measures = {"accuracy": "Accuracy", "log_loss": "Log-loss", "rmse": "RMSE of probability"}
+        measures = CLASS_MEASURES
     rows = []
     for name, title in (_CLASSIFIERS if classify else _MODELS).items():
         scores = summary["scores"].get(name)

@@ -28,6 +28,7 @@ from daskdr.passes.assessment import assess, class_losses, regression_losses
 from daskdr.passes.rows import Rows
 from daskdr.passes.sample import sample_size
 from daskdr.report.observed import Observed
+from daskdr.report.sampled_scores import SampledScores
 from daskdr.workflows.equations import ClosedForms, fit_equation
 from daskdr.workflows.importance import importances_by_name, leading_sentence, leak_sentence
 from daskdr.workflows.models import Model, announced_method, chosen_method, given_model, new_model
@@ -43,7 +44,7 @@ from daskdr.workflows.reading import (
     opened_catalog,
 )
 from daskdr.workflows.rivals import Rival, fit_rivals
-from daskdr.workflows.scores import clearly_beats, exact_scores, sampled_scores
+from daskdr.workflows.scores import clearly_beats, exact_scores
 from daskdr.workflows.summary import as_plain_data, describe_model, describe_rows, describe_run
 from daskdr.workflows.uncertainty import coefficient_errors, note_curved_columns
 
@@ -301,7 +302,7 @@ def _scored(model: Model, prepared: Prepared, fitted_rows: Rows, errors: Array |
     on_all_rows = exact_scores(whole, 0)
     if compared.n_shared == whole.n_shared:
         scores["model"] |= on_all_rows  # The same, but for the order of their sums.
-    scores["model"] |= sampled_scores(scored)
+    scores["model"] |= SampledScores(scored).summary()
     found = getattr(model, "found_signal_", None)
     if isinstance(model, EquationModel):
         found = bool(model.equation_.columns or forms.classes)

@@ -25,6 +25,8 @@ from daskdr.workflows.rivals import Rival
 
 # An equation is far from the index model if its error is this much larger, and beyond chance.
 _FAR, _STANDARD_ERRORS = 1.1, 2.0
+# A few wild predictions make a large error and a standard error to match, so this needs no test.
+_PLAINLY_FAR = 2.0
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class ClosedForms:
         rows, options = prepared.rows, prepared.options
         if rows.classes is not None and len(rows.classes) != 2:
             return ClosedForms(
-                reason=f"There is no equation, since one divides two classes and "
+                reason="There is no equation, because an equation separates two classes and "
                 f"{rows.targets[0].name} has {len(rows.classes):,}. For one class against the "
                 "rest, make the target a comparison."
             )
@@ -144,7 +146,8 @@ def _distance(compared: Assessment, names: list[str]) -> str | None:
         return None
     model, equation = names.index("model"), names.index("equation")
     ours, theirs = np.sqrt(compared.means[[equation, model], 0])
-    if not (ours > _FAR * theirs > 0 and compared.gain(model, equation) > _STANDARD_ERRORS):
+    is_clear = compared.gain(model, equation) > _STANDARD_ERRORS
+    if not ours > (_FAR if is_clear else _PLAINLY_FAR) * theirs > 0:
         return None
     return (
         f"No equation comes near the index model: this one has {ours / theirs:.2f} times its "

@@ -248,11 +248,16 @@ def _labelled_rows(
     weights, groups = (
         None if text is None else single_column(beside, text, name) for name, text in named.items()
     )
-    extra = []
+    extra, known = [], _with_derived(model, catalog) if binned else catalog
     for text in binned:
-        require_numbers(column := single_column(catalog, text, "bins"), "binned")
+        require_numbers(column := single_column(known, text, "bins"), "binned")
         (found,) = column.variables
-        extra.append(catalog.schema.define(f"{text}, to bin", found.formula or quote(found.name)))
+        name = f"{text}, to bin"
+        extra.append(
+            replace(found, name=name)
+            if found.formula
+            else catalog.schema.define(name, quote(found.name))
+        )
     return open_rows(
         replace(features.of([*features.variables, *extra]), codes=codes),
         truth,
@@ -262,6 +267,16 @@ def _labelled_rows(
         fit_gaps=True,
         **_qualifiers(model, beside, truth, scoring),
     )
+
+
+def _with_derived(model: FittedModel, catalog: Catalog) -> Catalog:
+    """The catalog with those of the fit's derived columns that it lacks and can compute."""
+    schema = catalog.schema.extended({})
+    for each in (*model.inputs.features, *model.inputs.targets):
+        if each.formula and each.name not in catalog:
+            with suppress(ColumnError):
+                (schema.variables[each.name],) = catalog.schema.rebind([each])
+    return replace(catalog, schema=schema)
 
 
 def _qualifiers(

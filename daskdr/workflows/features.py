@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -137,6 +138,11 @@ def default_columns(
     }
     reasons = _reasons_by_name(catalog, offered, targets)
     candidates = [v for parts in offered.values() for v in parts if v.name not in reasons]
+    # Unreadable cells hide a column's signs, so its name alone says if it is an uncertainty.
+    for name, owner in error_columns(catalog.schema.stored).items():
+        if name in catalog.source.faults:
+            reasons[name] = _uncertainty(owner)
+    candidates = [each for each in candidates if each.name not in reasons]
     reasons |= _text_reasons(catalog, candidates, takes_text)
     if numeric := [each for each in candidates if catalog.dtype_of(each).kind != "O"]:
         responses = [each for each in targets if catalog.dtype_of(each).kind != "O"]
@@ -166,6 +172,15 @@ def identifiers(catalog: Catalog, variables: Sequence[Variable], scanned: Column
             each.name, catalog.dtype_of(each), scanned.sample.x[:, j], scanned.sample.key
         )
     ]
+
+
+def uncertainties(
+    catalog: Catalog, columns: Sequence[str], scanned: ColumnScan
+) -> dict[str, str | None]:
+    """`error_columns`, by names and signs. `columns` hold the first scanned values, in order."""
+    negative, positive = (scanned.sample.x < 0).sum(axis=0), (scanned.sample.x > 0).sum(axis=0)
+    has_both_signs = np.minimum(negative, positive) > _STRAY_SIGNS * (negative + positive)
+    return error_columns(catalog.schema.stored, set(compress(columns, has_both_signs)))
 
 
 def affordable(gaps: Array, counts: Array) -> Array:
@@ -241,10 +256,7 @@ def _reasons_by_value(
     reasons = {
         candidates[j].name: "an identifier" for j in identifiers(catalog, candidates, scanned)
     }
-    negative, positive = (scanned.sample.x < 0).sum(axis=0), (scanned.sample.x > 0).sum(axis=0)
-    has_both_signs = np.minimum(negative, positive) > _STRAY_SIGNS * (negative + positive)
-    signed = {columns[each.name] for j, each in enumerate(candidates) if has_both_signs[j]}
-    errors = error_columns(catalog.schema.stored, signed)
+    errors = uncertainties(catalog, [columns[each.name] for each in candidates], scanned)
     for each in candidates:
         if each.formula is None and columns[each.name] in errors:
             reasons[each.name] = _uncertainty(errors[columns[each.name]])

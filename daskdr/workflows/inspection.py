@@ -12,9 +12,9 @@ from daskdr.catalog.schema import Variable
 from daskdr.core.arrays import Array
 from daskdr.errors import listed
 from daskdr.report.wording import aligned_lines, counted
-from daskdr.workflows.column_roles import error_columns, linear_combinations
+from daskdr.workflows.column_roles import linear_combinations
 from daskdr.workflows.column_scan import ColumnScan, count_incomplete, scan_columns
-from daskdr.workflows.features import affordable, identifiers
+from daskdr.workflows.features import affordable, identifiers, uncertainties
 
 
 @dataclass(frozen=True)
@@ -181,7 +181,11 @@ def _numeric_summaries(
     scalars = catalog.scalars().variables
     position = {variable.name: j for j, variable in enumerate(scalars)}
     places = {c.name: [position[each.name] for each in c.scalars()] for c in catalog.variables}
-    errors, labels = error_columns(catalog.schema.stored), identifiers(catalog, scalars, scanned)
+    columns = [name for name, own in places.items() for _ in own]
+    errors, labels = (
+        uncertainties(catalog, columns, scanned),
+        identifiers(catalog, scalars, scanned),
+    )
     not_default = [*labels, *(j for name in errors for j in places.get(name, ()))]
     gaps, counts = scanned.patterns()
     default = np.setdiff1d(np.arange(len(scalars)), not_default)

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from daskdr.passes.assessment import Assessment
-from daskdr.report.observed import Observed
-from daskdr.report.sampled_scores import SampledScores, named_means
+from daskdr.report.sampled_scores import named_means
 
 _STANDARD_ERRORS_OF_A_FINDING = 1.645
 
@@ -20,8 +17,3 @@ def clearly_beats(assessment: Assessment, model: int, rival: int) -> bool:
     """Whether `model` gains beyond chance or, on too few rows to show that, halves the loss."""
     halves = 2 * assessment.means[model, 0] < assessment.means[rival, 0]
     return bool(halves or assessment.gain(model, rival) >= _STANDARD_ERRORS_OF_A_FINDING)
-
-
-def sampled_scores(observed: Observed) -> dict[str, Any]:
-    """What takes a median, an interval or bins, and so comes from a bounded sample of the rows."""
-    return SampledScores(observed).summary()

@@ -183,7 +183,9 @@ def test_a_fit_without_an_equation_says_why_and_leaves_no_old_one(daskdr, catalo
     )
     assert Path("f/equation.zarr").exists()
     run = daskdr("fit", catalog, "--target", "kind", "--method", "sir", *options)
-    assert run.out.startswith("There is no equation, since one divides two classes and kind has 3.")
+    assert run.out.startswith(
+        "There is no equation, because an equation separates two classes and kind has 3."
+    )
     assert summary_of("f")["equation"] is None
     assert not Path("f/equation.zarr").exists()
     assert "holds no equation" in daskdr("export", "f", "-o", "e.tex").err

@@ -213,3 +213,13 @@ def test_each_target_is_scored(model, table):
     assert "noisy in 3,000 rows" in texts.evaluation(scores)
     with pytest.warns(daskdr.DaskdrWarning, match="has no noisy"):
         assert not daskdr.evaluate(fit, table.drop(columns="noisy"))["other_targets"]
+
+
+@pytest.mark.parametrize("column", ["half", "2 * half", "twice[1]", "flux[1]"])
+def test_bins_may_name_what_the_fit_derived(column):
+    flux = np.random.default_rng(0).normal(size=(400, 2))
+    table = {"flux": flux, "y": flux.sum(axis=1)}
+    catalog = daskdr.open_catalog(table, derive={"half": "flux[1] / 2", "twice": "2 * flux"})
+    model = daskdr.IndexRegression().fit(catalog[["half", "twice"]], catalog["y"])
+    found = daskdr.evaluate(model, table, bins={column: [0]})["bins"][column]
+    assert [each["rows"] for each in found] == [(flux[:, 1] < 0).sum(), (flux[:, 1] > 0).sum()]

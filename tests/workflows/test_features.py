@@ -154,3 +154,16 @@ def test_ecalifa_keeps_most_rows(shared):
     choice = default_columns(catalog, "log_SFR_Ha")
     assert inspect(catalog[[*choice.features, "log_SFR_Ha"]]).n_complete >= 700
     assert {"ID", "Name", "Av_gas_Re", "e_log_SFR_Ha"} <= choice.left_out.keys()
+
+
+def test_an_uncertainty_with_unreadable_cells_is_left_out_like_any_other(tmp_path):
+    rows = [f"{k % 7 / 3},{k % 11 / 7},{'*2.7' if k == 50 else 0.1}\n" for k in range(500)]
+    (path := tmp_path / "stars.csv").write_text("".join(["y,mag,e_mag\n", *rows]))
+    choice = default_columns(open_catalog(path), "y")
+    assert (choice.features, choice.left_out) == (("mag",), {"e_mag": "the uncertainty of mag"})
+
+
+def test_inspect_and_the_default_columns_agree_on_uncertainties():
+    table = normals("y", "cos", "e_cos", "mass") | {"e_mass": np.random.default_rng(1).random(500)}
+    noted = [each.name for each in inspect(table).columns if each.notes]
+    assert noted == list(default_columns(open_catalog(table), "y").left_out) == ["e_mass"]

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 import daskdr
+from daskdr.passes.assessment import Assessment
+from daskdr.workflows.equations import ClosedForms
 from tests.cli.galaxies import galaxies
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskdr.DaskdrWarning")
@@ -39,3 +41,15 @@ def test_warnings_point_at_the_callers_line():
         daskdr.analyze(galaxies(500), "rate", slices=5)
     assert len(caught) >= 3
     assert {each.filename for each in caught} == {__file__}
+
+
+@pytest.mark.parametrize(("wild_loss", "is_far"), [(1000.0, True), (100.0, False)])
+def test_an_equation_with_one_wild_prediction_is_called_far_if_that_doubles_its_error(
+    wild_loss, is_far
+):
+    sums = np.ones((2, 1, 100))
+    sums[1, 0, 0] = wild_loss
+    compared = Assessment(np.ones(100), sums, 100, 100, sample=None)
+    assert compared.gain(0, 1) < 2
+    remark = ClosedForms().described(compared, ["model", "equation"])["equation_remark"]
+    assert (remark is not None and "3.32 times its error" in remark) if is_far else remark is None

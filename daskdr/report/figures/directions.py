@@ -168,7 +168,7 @@ def selection_counts(model: Estimator, *, ax: Axes | None = None) -> Axes:
     ax = style.axes_for_rows(ax, len(shown))
     colors = np.where(chosen[shown], style.MODEL, style.MUTED)
     ax.barh(np.arange(len(shown)), selector.counts_[shown], color=list(colors), height=0.7)
-    ax.axvline(selector.chance_level_, color=style.INK, linewidth=0.8, linestyle="--")
+    ax.axvline(selector.chance_level_, **style.GUIDE)
     style.name_rows(ax, candidate_names(selector)[shown].tolist())
     ax.set_xlabel(f"Count in the {selector.n_kept_:,} closest submodels")
     return ax

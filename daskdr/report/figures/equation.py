@@ -197,5 +197,5 @@ def _draw_classes(
 def _draw_odds(ax: Axes, observed: Observed) -> None:
     odds = logit(observed.prediction[:, 1].clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
     style.draw_histograms(ax, odds, observed)
-    ax.axvline(0, color=style.INK, linewidth=0.8, linestyle="--")
+    ax.axvline(0, **style.GUIDE)
     ax.set_xlabel(f"Equation: log odds of {style.class_labels(observed.model)[1]}")

@@ -103,7 +103,7 @@ def residuals(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None =
     spans = style.span(prediction), (-reach, 1.2 * reach)
     limit = None if observed.limit is None else -observed.limit
     style.draw_rows(ax, prediction, prediction - observed.y, observed.weight, spans, limit)
-    ax.axhline(0, color=style.INK, linewidth=0.8, linestyle="--")
+    ax.axhline(0, **style.GUIDE)
     parts = np.array_split(np.argsort(prediction), np.clip(len(residual) // 30, 1, 16))
     centres = [np.median(prediction[part]) for part in parts]
     low, middle, high = np.transpose([np.quantile(residual[p], [0.16, 0.5, 0.84]) for p in parts])
@@ -186,10 +186,10 @@ def pit(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = None)
     observed, ax = _of_regression(model, X, y), style.axes(ax)
     scores = pit_scores(observed)
     heights = scores["pit_histogram"] * len(scores["pit_histogram"])
-    weight = np.ones(len(observed.y)) if observed.weight is None else observed.weight
+    weight = observed.weights
     chance = 2 * np.sqrt((len(heights) - 1) * (weight @ weight)) / weight.sum()
     ax.axhspan(1 - chance, 1 + chance, color=style.MUTED, alpha=0.45, linewidth=0)
-    ax.axhline(1, color=style.INK, linewidth=0.8, linestyle="--")
+    ax.axhline(1, **style.GUIDE)
     name = f"KS distance {scores['pit_ks']:.3f}"
     ax.stairs(
         heights,
@@ -263,7 +263,7 @@ def scores_in_bins(
     )
     bins = SampledScores(observed, relative=relative).in_bins(values, checked_edges(name, edges))
     table, ax = {key: [each[key] for each in bins] for key in bins[0]}, style.axes(ax)
-    ax.axhline(0, color=style.INK, linewidth=0.8, linestyle="--")
+    ax.axhline(0, **style.GUIDE)
     for key, (label, color, marker) in _IN_BINS.items():
         points = table["median"], table[key], table.get(f"{key}_se")
         ax.errorbar(*points, fmt=f"{marker}-", ms=4, linewidth=1, color=color, label=label)

@@ -58,7 +58,7 @@ def pairs(model: IndexPredictor, X: Any, y: Any = None, *, ax: Axes | None = Non
     observed = Observed.of(model, X, y)
     names, columns = _paired_columns(observed, getattr(model, "importances_", None))
     spans, ax, n = [style.span(column) for column in columns], style.axes(ax, SIZE), len(columns)
-    weight = np.ones(len(observed.y)) if observed.weight is None else observed.weight
+    weight = observed.weights
     labels = [] if observed.classes is None else style.class_labels(observed.model)
     layers = [weight * (observed.y == k) for k in range(len(labels[: len(style.CLASS_COLORS)]))]
     bins = _BINS if len(weight) < 5000 else _BINS * 3 // 2

@@ -23,6 +23,7 @@ from daskdr.report.wording import class_names
 DATA, MODEL, MUTED, INK = "#0072b2", "#d55e00", "#b4bcc4", "#30363d"
 CLASS_COLORS = (DATA, MODEL, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", INK)
 COUNTS = LinearSegmentedColormap.from_list("counts", ["#cfe3f2", DATA, "#04284a"])
+GUIDE: dict[str, Any] = {"color": INK, "linewidth": 0.8, "linestyle": "--"}
 MOST_POINTS, MOST_NAMED, LONGEST_ROW_NAME = 1200, 24, 24
 
 Span = tuple[float, float]
@@ -171,7 +172,7 @@ def draw_classes(ax: Axes, x: Array, y: Array, observed: Observed) -> None:
 def draw_histograms(ax: Axes, values: Array, observed: Observed) -> None:
     """The histogram of the values in each class."""
     edges = np.linspace(*span(values), 51)
-    weight = np.ones(len(values)) if observed.weight is None else observed.weight
+    weight = observed.weights
     for k, name in enumerate(class_labels(observed.model)[: len(CLASS_COLORS)]):
         shares = np.histogram(values, edges, weights=weight * (observed.y == k))[0] / weight.sum()
         ax.stairs(shares, edges, color=CLASS_COLORS[k], linewidth=1.4, label=f" {name}")
@@ -191,7 +192,7 @@ def ring(ax: Axes, x: float, y: float, name: str) -> None:
 
 def draw_diagonal(ax: Axes) -> None:
     """The line on which the two axes agree."""
-    ax.axline((ax.get_xlim()[0],) * 2, slope=1, color=INK, linewidth=0.8, linestyle="--")
+    ax.axline((ax.get_xlim()[0],) * 2, slope=1, **GUIDE)
 
 
 def legend(ax: Axes, place: Any = "best", **style: Any) -> None:
