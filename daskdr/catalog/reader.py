@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskdr.catalog.expression import Expression, Origin
+from daskdr.catalog.formats.encoding import with_nulls
 from daskdr.catalog.levels import Label, level_numbers
 from daskdr.catalog.missing import Codes, Findings
 from daskdr.catalog.schema import ROW_NUMBER, Schema, Variable
@@ -206,10 +207,7 @@ class Values:
         if self.reader.elements[name][0] not in self.reader.position:
             return values
         missing = self._screening[0]
-        if missing is None or not (hidden := missing[:, self._place(name)]).any():
-            return values
-        floating = values.dtype.kind == "f"
-        return np.where(hidden, np.nan, values) if floating else np.ma.array(values, mask=hidden)
+        return values if missing is None else with_nulls(values, missing[:, self._place(name)])
 
     @lazy
     def _results(self) -> dict[str, Array]:

@@ -1,5 +1,6 @@
 """Row keys: seeded hashes that drive the sample, the test split, folds and bootstrap groups."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -36,9 +37,23 @@ def value_keys(x: Array, y: Array | None, seed: int) -> Array:
     return scramble(keys, seed)
 
 
+def uniform(keys: Array, seed: int) -> Array:
+    """A number from 0 up to 1 for each key, independent of their order and of their remainders."""
+    return np.asarray((scramble(keys, seed) >> np.uint64(11)) / 2.0**53)
+
+
 def in_share(keys: Array, share: float) -> Array:
-    """Pick about `share` of the keys, independently of their order and of their remainders."""
-    return np.asarray(scramble(keys, 0) >> np.uint64(11) < share * 2**53)
+    """Pick about `share` of the keys."""
+    return uniform(keys, 0) < share
+
+
+def least_keys(
+    most: int, parts: Sequence[tuple[Array, Array, Array]]
+) -> tuple[Array, Array, Array]:
+    """Of (keys, values, weights): the least keys, each with its first value and total weight."""
+    keys, values, weights = map(np.concatenate, zip(*parts, strict=True))
+    keys, first, places = np.unique(keys, return_index=True, return_inverse=True)
+    return keys[:most], values[first[:most]], np.bincount(places, weights)[:most]
 
 
 @lru_cache(maxsize=8)

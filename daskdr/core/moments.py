@@ -95,7 +95,7 @@ def merge_moments(parts: Sequence[Moments]) -> Moments:
 def require_squarable(squares: Array, names: Sequence[str]) -> None:
     """Refuse the first column whose square, or variance, is beyond float64."""
     if not (is_finite := np.isfinite(squares)).all():
-        name = names[is_finite.argmin()]
+        name = names[int(is_finite.argmin())]
         raise InputError(
             f"{name!r} is too large to square in float64: rescale it, or take its log10."
         )

@@ -47,12 +47,8 @@ class Assessment:
     """The number of rows that were offered."""
     sample: Sample
     """Of the rows that the first model predicts."""
-    alone: Assessment | None = None
-
-    @property
-    def first_alone(self) -> Assessment:
-        """The first model on all the rows that it predicts."""
-        return replace(self.alone or self, sample=self.sample)
+    n_first: int
+    """The number of those rows."""
 
     @property
     def means(self) -> Array:
@@ -82,7 +78,7 @@ def assess(
     If some targets are limits, `losses` must be `regression_losses`. A read before that one then
     draws the sample to which each predictor's residuals are fitted.
     """
-    fits: list[ResidualFit | None] = [None] * (len(predictors) + 1)
+    fits: list[ResidualFit | None] = [None] * len(predictors)
     if rows.has_limits:
         fits = _residual_fits(sample_rows(rows, sample_size), predictors, losses)
     found: Assessment = rows.scan(
@@ -91,7 +87,7 @@ def assess(
         label=label,
         summary_bytes=8 * sample_size * (rows.n_features + 4),
     )
-    require_predictions(found.first_alone.n_shared)
+    require_predictions(found.n_first)
     return found
 
 
@@ -160,25 +156,24 @@ def on_columns(columns: Sequence[int], function: Callable[[Array], Array], x: Ar
     return function(x if len(columns) == x.shape[1] else x[:, columns])
 
 
-def _predicted(predictors: Sequence[Predictor], x: Array) -> list[tuple[Array, Array]]:
-    """Each prediction beside the rows that all predict; then the first beside its own rows."""
+def _predicted(predictors: Sequence[Predictor], x: Array) -> tuple[list[Array], list[Array]]:
+    """The predictions, and for each the rows that have one."""
     x = x.astype(float, copy=False)
     predictions = [predict(x) for predict in predictors]
-    able = [~np.isnan(each if each.ndim == 1 else each[:, 0]) for each in predictions]
-    shared = np.logical_and.reduce(able)
-    return [*((each, shared) for each in predictions), (predictions[0], able[0])]
+    return predictions, [~np.isnan(each if each.ndim == 1 else each[:, 0]) for each in predictions]
 
 
 def _residual_fits(
     sample: Sample, predictors: Sequence[Predictor], losses: Losses
 ) -> list[ResidualFit | None]:
-    fits = []
-    for prediction, able in _predicted(predictors, sample.x):
-        own, prediction = sample.take(np.flatnonzero(able)), prediction[able].ravel()
+    predictions, able = _predicted(predictors, sample.x)
+    shared, fits = np.logical_and.reduce(able), []
+    own = sample.take(np.flatnonzero(shared))
+    for prediction in (each[shared].ravel() for each in predictions):
         assert own.y is not None
         assert own.limit is not None
         residual = losses(own.y, prediction)[1]
-        usable = able.any() and np.isfinite(residual).all()
+        usable = shared.any() and np.isfinite(residual).all()
         fits.append(ResidualFit.of(prediction, residual, own.limit, own.weight) if usable else None)
     return fits
 
@@ -190,53 +185,47 @@ def _assess_block(
     sample_size: int,
     block: RowBlock,
 ) -> Assessment:
-    weight = np.ones(len(block.x)) if block.weight is None else block.weight
-    batch = (block.key % np.uint64(_BATCHES)).astype(int)
-    predicted = _predicted(predictors, block.x)
+    predictions, able = _predicted(predictors, block.x)
+    shared = np.logical_and.reduce(able)
+    rows = slice(None) if shared.all() else shared
+    batch, weight = (block.key[rows] % np.uint64(_BATCHES)).astype(int), block.weights[rows]
 
-    def summed(number: int) -> Array:
-        (prediction, able), fit = predicted[number], fits[number]
-        rows = slice(None) if able.all() else able
+    def summed(prediction: Array, fit: ResidualFit | None) -> list[Array]:
         found = losses(block.target[rows], prediction[rows])
         if fit and block.limit is not None:
             found = fit.losses(prediction[rows].ravel(), found[1], block.limit[rows])
-        return np.array(
-            [np.bincount(batch[rows], weight[rows] * v, _BATCHES) for v in found], float
-        )
+        return [np.bincount(batch, weight * each, _BATCHES) for each in found]
 
-    def part(sums: Array, able: Array, sample: Sample) -> Assessment:
-        weights = np.bincount(batch, weight * able, _BATCHES)
-        return Assessment(weights, sums, int(able.sum()), len(able), sample)
-
-    shared, own = predicted[0][1], predicted[-1][1]
-    sample = sample_block(sample_size, block if own.all() else block.take(own))
-    whole = part(np.array([summed(k) for k in range(len(predictors))]), shared, sample)
-    if len(predictors) == 1:
-        return whole
-    return replace(whole, alone=part(summed(-1)[None], own, sample.least(0)))
+    return Assessment(
+        np.bincount(batch, weight, _BATCHES).astype(float),
+        np.array(list(map(summed, predictions, fits)), float),
+        int(shared.sum()),
+        len(shared),
+        sample_block(sample_size, block if able[0].all() else block.take(able[0])),
+        int(able[0].sum()),
+    )
 
 
 def _merge(sample_size: int, parts: list[Assessment]) -> Assessment:
-    alone = [part.alone for part in parts if part.alone]
     return Assessment(
         np.sum([part.weights for part in parts], axis=0),
         np.sum([part.sums for part in parts], axis=0),
         sum(part.n_shared for part in parts),
         sum(part.n_rows for part in parts),
         merge_samples(sample_size, [part.sample for part in parts]),
-        _merge(0, alone) if alone else None,
+        sum(part.n_first for part in parts),
     )
 
 
 def _residual_moments(predict: Predictor, block: RowBlock) -> Moments:
-    prediction, able = _predicted([predict], block.x)[0]
+    (prediction,), (able,) = _predicted([predict], block.x)
     values = np.column_stack([block.target, block.target - prediction])[able]
     return accumulate(values, None if block.weight is None else block.weight[able])[0]
 
 
 def _real_moments(predict: Predictor, sample: Sample) -> Moments:
     """`_residual_moments`, with a value drawn for each limit."""
-    prediction, able = _predicted([predict], sample.x)[0]
+    (prediction,), (able,) = _predicted([predict], sample.x)
     require_predictions(able.sum())
     sample, prediction = sample.take(np.flatnonzero(able)), prediction[able]
     assert sample.y is not None

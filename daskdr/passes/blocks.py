@@ -57,6 +57,11 @@ class RowBlock:
         assert self.y is not None
         return self.y
 
+    @property
+    def weights(self) -> Array:
+        """The weights, which are ones if none were given."""
+        return np.ones(len(self.x)) if self.weight is None else self.weight
+
     def moments(self) -> Moments:
         """The moments of x, followed by the responses."""
         return accumulate(self.x, self.weight, extra=np.atleast_2d(self.target.T).T)[0]

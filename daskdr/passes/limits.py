@@ -9,7 +9,7 @@ import numpy as np
 
 from daskdr.core.arrays import Array
 from daskdr.core.censored import CensoredFit, IntrinsicLink, Recorded, counted
-from daskdr.core.keys import scramble
+from daskdr.core.keys import uniform
 from daskdr.core.link import Link
 from daskdr.core.projection import Directions
 from daskdr.core.quantiles import in_order, tally
@@ -76,7 +76,7 @@ def _recorded(rows: Sample | RowBlock) -> Recorded:
 
 def _uniform(rank: Array) -> Array:
     """From 0 up to 1. A sample holds the least ranks, so they are hashed again."""
-    return np.asarray((scramble(rank, 1) >> np.uint64(11)) / 2.0**53)
+    return uniform(rank, 1)
 
 
 def _drawn(fit: CensoredFit, block: RowBlock) -> RowBlock:

@@ -527,7 +527,7 @@ def _screened(rules: RowRules, roles: Roles) -> RowBlock:
 def _joined_targets(blocks: list[RowBlock]) -> RowBlock:
     joined: dict[str, Any] = {
         name: np.concatenate([getattr(each, name) for each in blocks])
-        for name in ("y", "weight", "limit", "y_error")
+        for name in ("x", "y", "weight", "limit", "y_error")
         if getattr(blocks[0], name) is not None
     }
     return replace(blocks[0], **joined)

@@ -18,7 +18,6 @@ import numpy as np
 
 from daskdr.catalog.alignment import Aligned
 from daskdr.catalog.expression import is_missing
-from daskdr.catalog.levels import UNSEEN
 from daskdr.catalog.missing import Codes, Findings, merge_findings
 from daskdr.catalog.reader import Reader, Values
 from daskdr.catalog.scanning import settle_codes
@@ -79,7 +78,7 @@ class RowCounts:
     n_empty: int
     """If gaps are fitted, the rows that lack every predictor."""
     cells: dict[tuple[int, int], int]
-    """By column of x and kind of gap, or `UNSEEN` level, the training rows that have it."""
+    """By column of x and kind of gap, the training rows that have it."""
     n_upper_limits: int
     """Among the training rows, as are the lower limits."""
     n_lower_limits: int
@@ -120,15 +119,8 @@ class Selection:
         """For each predictor with gaps in the training rows, how many have each kind."""
         found: dict[str, dict[int, int]] = {}
         for (j, kind), count in sorted(self.counts.cells.items()):
-            if kind != UNSEEN:
-                found.setdefault(self.readers["X"].variables[j].name, {})[kind] = count
+            found.setdefault(self.readers["X"].variables[j].name, {})[kind] = count
         return found
-
-    @property
-    def unseen_counts(self) -> dict[str, int]:
-        """In rows read for a fitted model: for each category, how many have a level new to it."""
-        variables, cells = self.readers["X"].variables, sorted(self.counts.cells.items())
-        return {variables[j].name: count for (j, kind), count in cells if kind == UNSEEN}
 
     @cached_property
     def found_codes(self) -> dict[str, dict[float, int]]:
@@ -267,7 +259,7 @@ def screen_block(
         findings={role: values.findings for role, values in roles.items()},
         target_sums=sums,
         n_empty=0 if empty is None else int(np.count_nonzero(empty)),
-        cells=_count_cells(x, train) if x else {},
+        cells=_count_cells(x, train) if x and x.reader.tags_gaps else {},
         n_upper_limits=int(np.count_nonzero(below & train)),
         n_lower_limits=int(np.count_nonzero(above & train)),
         n_double_limits=int(np.count_nonzero(below & above & usable)),
@@ -301,18 +293,12 @@ def _lacking(
 
 
 def _count_cells(x: Values, train: Array) -> dict[tuple[int, int], int]:
-    reader, counts = x.reader, {}
-    if not (reader.tags_gaps or reader.levels):
-        return {}
     matrix, (rows, columns) = x.matrix(), x.gap_cells()
     rows, columns = rows[train[rows]], columns[train[rows]]
     pairs, numbers = np.unique(columns << 32 | gap_kinds(matrix[rows, columns]), return_counts=True)
-    for pair, count in zip(pairs.tolist(), numbers.tolist(), strict=True):
-        counts[divmod(pair, 2**32)] = count
-    for j in [j for j, variable in enumerate(reader.variables) if variable.name in reader.levels]:
-        if n_unseen := np.count_nonzero(matrix[train, j] == UNSEEN):
-            counts[j, UNSEEN] = int(n_unseen)
-    return counts
+    return {
+        divmod(pair, 2**32): n for pair, n in zip(pairs.tolist(), numbers.tolist(), strict=True)
+    }
 
 
 def _target_sums(y: Array, complete: Array, has_target: Array) -> Array:

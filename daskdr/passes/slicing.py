@@ -12,7 +12,7 @@ import numpy as np
 
 from daskdr.core.accumulate import Labels, accumulate
 from daskdr.core.arrays import Array
-from daskdr.core.keys import value_keys
+from daskdr.core.keys import least_keys, value_keys
 from daskdr.core.moments import Moments, merge_moments
 from daskdr.core.quantiles import Tally, in_order, merge_tallies, slice_edges, slice_shares, tally
 from daskdr.core.reduction.matrices import basis_factor, midranks, slice_factor
@@ -108,7 +108,9 @@ def clustered_slicer(rows: Rows, responses: Moments, count: int) -> Slicer:
     """The k-means clusters of the standardised responses, from a sample of distinct ones."""
     seed, scale = rows.seed, responses.covariance.diagonal() ** -0.5
     _, points, weight = rows.scan_target(
-        partial(_distinct_responses, seed), _merge_distinct, label="Clustering the responses"
+        partial(_distinct_responses, seed),
+        partial(least_keys, _CLUSTERED_VALUES),
+        label="Clustering the responses",
     )
     centres = points * scale
     if len(points) > count:
@@ -199,6 +201,7 @@ def _tally_pieces(
             found = Blocks.of(held).map(partial(_tally_held, most, ranges))
             return scan(found, partial(_merge_each, most), label=label)
         summarize = partial(_tally_block, pieces, most, ranges, rows.can_hold_target())
+        tallies: list[Tally]
         tallies, held[:] = rows.scan_target(summarize, partial(_merge_blocks, most), label=label)
         return tallies
 
@@ -264,14 +267,6 @@ def _target_moments(block: RowBlock) -> Moments:
 
 def _distinct_responses(seed: int, block: RowBlock) -> tuple[Array, Array, Array]:
     y = block.target
-    weight = np.ones(len(y)) if block.weight is None else block.weight
     # Keys round to float32, so the low bits are hashed beside the values.
     keys = value_keys(y, y - y.astype(np.float32), seed)
-    return _merge_distinct([(keys, y, weight)])
-
-
-def _merge_distinct(parts: list[tuple[Array, Array, Array]]) -> tuple[Array, Array, Array]:
-    keys, points, weight = map(np.concatenate, zip(*parts, strict=True))
-    keys, first, number = np.unique(keys, return_index=True, return_inverse=True)
-    least = slice(_CLUSTERED_VALUES)
-    return keys[least], points[first[least]], np.bincount(number, weight)[least]
+    return least_keys(_CLUSTERED_VALUES, [(keys, y, block.weights)])

@@ -16,7 +16,7 @@ from daskdr.catalog.catalog import Catalog
 from daskdr.catalog.expression import Expression
 from daskdr.catalog.reader import Values
 from daskdr.core.arrays import Array
-from daskdr.core.keys import in_share, scramble, value_keys
+from daskdr.core.keys import in_share, least_keys, scramble, value_keys
 from daskdr.core.ties import Ties, in_buckets, merge_ties
 from daskdr.passes.blocks import Roles, RowRules
 
@@ -80,7 +80,7 @@ def plan_split(aligned: Aligned, rules: RowRules) -> tuple[Aligned, Split]:
     if not ties.repeated_share or ties.one_rounded_quantity() or ties.by_chance():
         return aligned, split
     keys, numbers, counts = wider.scan(
-        IDENTITY, reader, partial(_listed, rules), _merge_listed, label=_LABEL
+        IDENTITY, reader, partial(_listed, rules), partial(least_keys, _MOST_LISTED), label=_LABEL
     )
     # A row number, unlike a key, is the same in any units.
     first_copies = (keys[counts > 1], numbers[counts > 1]) if len(keys) < _MOST_LISTED else None
@@ -123,11 +123,4 @@ def _row_ties(values: Values) -> Ties:
 
 def _listed(rules: RowRules, values: Values) -> tuple[Array, Array, Array]:
     keys, numbers = value_keys(values.matrix(), None, 0), rules.row_numbers(values)
-    return _merge_listed([(keys, numbers.astype(np.uint64), np.ones(len(keys)))])
-
-
-def _merge_listed(parts: list[tuple[Array, Array, Array]]) -> tuple[Array, Array, Array]:
-    keys, numbers, counts = map(np.concatenate, zip(*parts, strict=True))
-    keys, first, places = np.unique(keys, return_index=True, return_inverse=True)
-    kept = slice(_MOST_LISTED)
-    return keys[kept], numbers[first[kept]], np.bincount(places, counts)[kept]
+    return least_keys(_MOST_LISTED, [(keys, numbers.astype(np.uint64), np.ones(len(keys)))])

@@ -402,7 +402,7 @@ class Errors(Statistic):
     def other_tables(self, block: RowBlock) -> Tables:
         if block.side is None:
             return {}
-        weight = np.ones(len(block.side)) if block.weight is None else block.weight
+        weight = block.weights
         total = np.asarray(weight.sum())
         squares = np.einsum("ij,ij,i->j", block.side, block.side, weight, dtype=float)
         return {"errors": Moments(np.zeros(len(squares)), total, ratio(squares, total))}

@@ -90,7 +90,7 @@ def test_labels_become_level_numbers(table, container):
     new = table[:3].assign(kind=["Sb ", "Irr", None])
     assert_array_equal(as_new_rows(new, rows.inputs)[:, 2], [2, -1, np.nan])
     scored = open_rows(match_features(new, rows.inputs, [0, 2]), Y[:3])
-    assert scored.screen().unseen_counts == {"kind": 1}
+    assert scored.screen().gap_counts == {"kind": {NULL: 1}}
 
 
 def test_numbers_are_categories_if_named_or_declared(table):

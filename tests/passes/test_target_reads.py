@@ -58,3 +58,11 @@ def test_masks_survive_the_joining_of_column_chunks(table):
     kept = ~masked.mask.any(axis=1)
     expected = daskdr.SIR().fit(x[kept], y[kept])
     np.testing.assert_allclose(model.components_, expected.components_, atol=1e-12)
+
+
+def test_clusters_of_responses_are_the_same_when_short_targets_are_joined(table):
+    x, y = table[0][:3000], np.column_stack([table[1], table[0][:, 2]])[:3000]
+    whole = daskdr.SIR(multivariate="kmeans").fit(x, y)
+    with dask.config.set({"daskdr.block-size": "20kB"}):
+        joined = daskdr.SIR(multivariate="kmeans").fit(x, y)
+    np.testing.assert_allclose(joined.components_, whole.components_, atol=1e-12)

@@ -189,10 +189,9 @@ def test_predictors_are_compared_on_the_rows_that_all_predict(table):
         rows = open_rows(x, table.real, fit_gaps=True)
         found = assess(rows, [lambda x: x[:, 0], lambda x: x @ [1, 0.5]], regression_losses, 9, "")
     shared, residual = table.a <= 1, table.a - table.real
-    assert (found.n_shared, found.first_alone.n_shared, found.n_rows) == (shared.sum(), 3000, 3000)
+    assert (found.n_shared, found.n_first, found.n_rows) == (shared.sum(), 3000, 3000)
     expected = [residual[shared] ** 2, (residual + 0.5 * table.b)[shared] ** 2]
     np.testing.assert_allclose(found.means[:, 0], np.mean(expected, axis=1))
-    assert found.first_alone.means[0, 0] == pytest.approx(np.mean(residual**2))
 
 
 def test_rows_without_a_prediction_are_counted(model, table):
