@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import eval_chebyt, stdtrit
 
 from daskdr.core.arrays import Array
+from daskdr.core.jit import summing_kernel, summing_routine
 
 N_PARTS = 64
 
@@ -51,7 +52,8 @@ class Features:
     @cached_property
     def values(self) -> Array:
         """(rows, indices + columns), cut so that no row can swamp a sum."""
-        return np.asarray(np.hstack([self.indices, self.columns], dtype=np.float32).clip(-6, 6))
+        values = np.hstack([self.indices, self.columns], dtype=np.float32)
+        return np.ascontiguousarray(values.clip(-6, 6, out=values))
 
     @cached_property
     def factors(self) -> Array:
@@ -65,19 +67,17 @@ class Features:
         for start in range(0, len(pulls), _TILE_ROWS):
             rows = slice(start, min(start + _TILE_ROWS, len(pulls)))
             values, own = self.values[rows], pulls[rows].astype(np.float32)
-            table[: 1 + _DEGREES] += [own @ each for each in _polynomials(values)]
+            _add_polynomials(values, own, table)
             table[1 + _DEGREES :] += (self.factors[rows] * own[:, None]).T @ values
         return np.append(table, pulls.sum())
 
     def matrix(self, numbers: Array) -> Array:
         """(rows, numbers): some of the features."""
-        found = np.empty((len(self.values), len(numbers)))
         kinds, places = np.divmod(numbers, self.values.shape[1])
-        for kind, each in enumerate(_polynomials(self.values[:, places])):
-            found[:, kinds == kind] = each[:, kinds == kind]
-        later = kinds > _DEGREES
-        factors = self.factors[:, kinds[later] - _DEGREES - 1]
-        found[:, later] = factors * self.values[:, places[later]]
+        found, later = self.values[:, places].astype(float), kinds > _DEGREES
+        bent = (kinds > 0) & ~later
+        found[:, bent] = eval_chebyt(kinds[bent] + 1, _squeezed(found[:, bent]))
+        found[:, later] *= self.factors[:, kinds[later] - _DEGREES - 1]
         return found
 
 
@@ -139,15 +139,25 @@ def findings(sums: Array, sample: Features, weights: Array, allowed: Array) -> F
     return Findings(named[named >= 0], found, bool((~is_column).any()))
 
 
-def _polynomials(values: Array) -> Iterator[Array]:
-    """The values, then Chebyshev's polynomials of them once they are squeezed into (-1, 1)."""
-    yield values
-    twice = 2 * values / np.sqrt(values * values + 4)
-    before: Array | int
-    before, current = 1, twice / 2
-    for _ in range(_DEGREES):
-        before, current = current, twice * current - before
-        yield current
+@summing_routine
+def _squeezed(values: Array) -> Array:
+    """Within (-1, 1), as Chebyshev's polynomials need."""
+    squeezed: Array = values / np.sqrt(values * values + np.float32(4))
+    return squeezed
+
+
+@summing_kernel
+def _add_polynomials(values: Array, pulls: Array, sums: Array) -> None:
+    """Add up `pulls` times the values, then times their polynomials from the second degree on."""
+    for row in range(len(values)):
+        pull, own = pulls[row], values[row]
+        for j in range(len(own)):
+            squeezed = _squeezed(own[j])
+            before, current = pull, pull * squeezed
+            sums[0, j] += pull * own[j]
+            for degree in range(1, 1 + _DEGREES):
+                before, current = current, (squeezed + squeezed) * current - before
+                sums[degree, j] += current
 
 
 def _strengths(sums: Array) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskdr.core.arrays import Array
+from daskdr.core.arrays import Array, take_rows
 from daskdr.core.losses import CensoredLoss, LogisticLoss, Loss, SquaredLoss
 from daskdr.core.network.outputs import Targets
 from daskdr.core.network.training import Examples
@@ -142,8 +142,12 @@ class Observations:
         return len(self.y)
 
     def take(self, rows: Array | slice) -> Observations:
-        """Some of the rows."""
-        arrays = {name: a[rows] for name, a in vars(self).items() if isinstance(a, np.ndarray)}
+        """Some of the rows, by number."""
+        arrays = {
+            name: a[rows] if isinstance(rows, slice) else take_rows(a, rows)
+            for name, a in vars(self).items()
+            if isinstance(a, np.ndarray)
+        }
         return replace(self, **arrays)  # type: ignore[arg-type]
 
     def head(self, count: int) -> Observations:

@@ -3,7 +3,6 @@
 from functools import cache
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from daskdr.core.arrays import Array
 from daskdr.core.jit import summing_kernel
@@ -36,7 +35,8 @@ def locate(positions: Array, n_knots: int, places: Array, rates: Array) -> None:
 
 def pieces(coefficients: Array) -> Array:
     """The cubic's coefficients for each curve and each interval between knots."""
-    return np.asarray(sliding_window_view(coefficients, 4, axis=1) @ _CUBICS)
+    windows = np.arange(coefficients.shape[1] - 3)[:, None] + np.arange(4)
+    return np.asarray(coefficients.take(windows, axis=1) @ _CUBICS)
 
 
 @summing_kernel
