@@ -1,6 +1,7 @@
 """The validated search against gradient boosting, in error and in time.
 
-Run ``python -m benchmarks.accuracy``, or name the parts to run: real, untuned, simulated, large.
+Run ``python -m benchmarks.accuracy``, or name the parts to run: real, untuned, simulated, large,
+gaps. Times are CPU times, and boosting has one thread, since its idle threads would count too.
 """
 
 import multiprocessing
@@ -13,6 +14,7 @@ import numpy as np
 import zarr
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from threadpoolctl import threadpool_limits
 
 import daskdr
 from benchmarks import stores
@@ -39,10 +41,11 @@ def models_for(x, binary):
 
 
 def timed_fit(model, x, y):
-    """The wall time of one fit."""
-    start = time.perf_counter()
-    model.fit(x, y)
-    return time.perf_counter() - start
+    """The CPU time of one fit."""
+    start = time.process_time()
+    with threadpool_limits(1):
+        model.fit(x, y)
+    return time.process_time() - start
 
 
 def run_task(name, task):
@@ -55,8 +58,6 @@ def run_task(name, task):
         for method, model in (models := models_for(x, binary)).items():
             # With no guessing of missing-value codes, every method sees the same rows.
             data = daskdr.open_catalog(x, missing=[]) if method in ("daskdr", "paper") else x
-            if remainder == 0 and method == "daskdr":
-                model.fit(data, y)  # Loads the compiled code.
             seconds.setdefault(method, []).append(timed_fit(model, data, y))
             chances = hasattr(model, "predict_proba")
             values = model.predict_proba(x_test)[:, 1] if chances else model.predict(x_test)
@@ -103,36 +104,54 @@ def run_tasks(tasks):
     print(f"{'target':<11}{'1.00, worst 1.10':>20}{1.02:8}{1.02:8}{'87-93%':>10}{30:20}")
 
 
-def peak_megabytes(path):
-    """The peak memory of a process that does nothing but fit this store."""
-    daskdr.IndexRegressionCV().fit(*stores.open_xy(path))
-    return peak_bytes() / 2**20
+def load_compiled_code():
+    """Fit a small table, so that no timed fit is the first."""
+    x, y = stores.simulate(1000, dirty=True)
+    daskdr.IndexRegressionCV().fit(x[:, :3], y)
+
+
+def fit_store(path):
+    """A store's fit: its time, the peak memory of the process in MB, and its test RMSE."""
+    load_compiled_code()
+    model = daskdr.IndexRegressionCV()
+    seconds = timed_fit(model, *stores.open_xy(path))
+    return seconds, peak_bytes() / 2**20, rmse_of(model)
+
+
+def rmse_of(model):
+    """That of complete rows like a store's."""
+    x, y = stores.simulate(100_000, seed=1)
+    return np.sqrt(np.mean((model.predict(x) - y) ** 2))
+
+
+def fit_apart(n_rows, dirty=False):
+    """`fit_store` in a process of its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(fit_store, stores.store("matrix", n_rows, dirty)).result()
 
 
 def run_large():
     """Time and error on 4e6 x 47, and memory against a store a quarter of that size."""
-    peaks = []
-    for n_rows in (1_000_000, 4_000_000):
-        path = stores.store("matrix", n_rows)
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            peaks.append(pool.submit(peak_megabytes, path).result())
-    print(f"\npeak memory: {peaks[0]:.0f} MB at 1e6 rows, {peaks[1]:.0f} MB at 4e6")
-
-    features, target = stores.open_xy(path)
-    ours, boosting = daskdr.IndexRegressionCV(), HistGradientBoostingRegressor(random_state=0)
-    seconds = min(timed_fit(ours, features, target) for _ in range(2))
+    (_, quarter, _), (seconds, peak, error) = fit_apart(1_000_000), fit_apart(4_000_000)
+    print(f"\npeak memory: {quarter:.0f} MB at 1e6 rows, {peak:.0f} MB at 4e6", flush=True)
     # Boosting is given the rows in memory, while daskdr's time includes reading them.
-    arrays = zarr.open_group(path, mode="r")
+    arrays = zarr.open_group(stores.store("matrix"), mode="r")
+    boosting = HistGradientBoostingRegressor(random_state=0)
     peer_seconds = timed_fit(boosting, arrays["X"][:], arrays["y"][:])
     report("IndexRegressionCV().fit, 4e6 x 47", seconds, "boosting", peer_seconds, "target 0.5 x")
-    x, y = stores.simulate(100_000, seed=1)
-    errors = [np.sqrt(np.mean((model.predict(x) - y) ** 2)) for model in (ours, boosting)]
-    print(f"test RMSE {errors[0]:.4f}; boosting {errors[1]:.4f}")
+    print(f"test RMSE {error:.4f}; boosting {rmse_of(boosting):.4f}")
+
+
+def run_gaps():
+    """Time on 1e6 x 47 where 3% of the rows have a gap."""
+    seconds, clean = (fit_apart(1_000_000, dirty)[0] for dirty in (True, False))
+    report("IndexRegressionCV().fit, 1e6 x 47 with gaps", seconds, "without", clean, "target 1.3 x")
 
 
 def main(parts):
     """Run the named parts."""
     warnings.simplefilter("ignore", daskdr.DaskdrWarning)
+    load_compiled_code()
     if "real" in parts:
         run_tasks(REAL_TASKS)
     if "untuned" in parts:
@@ -141,7 +160,9 @@ def main(parts):
         run_tasks(SIMULATED_TASKS)
     if "large" in parts:
         run_large()
+    if "gaps" in parts:
+        run_gaps()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["real", "untuned", "simulated", "large"])
+    main(sys.argv[1:] or ["real", "untuned", "simulated", "large", "gaps"])

@@ -25,6 +25,8 @@ from daskdr.core.search.uncertainty import sampled_moves
 
 _SLOPE_ROWS, _SLOPE_STEP = 4096, 0.05
 _MOST_INVERTED = 500
+# However few the rows, an index stays if it adds this much information to each.
+_MOST_IDLE = 0.03
 # The floor of a positive target is this share of its least value.
 _FLOOR = 1e-3
 
@@ -143,10 +145,23 @@ class Assembly:
         whitened = link.in_terms_of(*spread.regression(axes))
         slopes = self._slopes(whitened, mixed[:_SLOPE_ROWS] @ axes)[0]
         axes = axes @ np.linalg.eigh(np.einsum("nkc,nlc->kl", slopes, slopes))[1][:, ::-1]
+        axes = axes[:, self._helpful(link, mixed, spread, axes, int(both.any(axis=1).sum()))]
         axes = axes * signs(both @ axes, self.columns.std(axis=0))
         mixing, shift = spread.regression(axes)
         link = link.in_terms_of(mixing, shift + mean @ both @ axes @ mixing)
         return Indices(mean, both @ axes, np.nan * (both @ axes), link)
+
+    def _helpful(
+        self, link: IndexLink, x: Array, spread: Spread, axes: Array, n_columns: int
+    ) -> Array:
+        """Which `axes` change the distributions more than one that was fitted to noise would.
+
+        Such a one adds about one to the information for each of its coefficients.
+        """
+        whitened = link.in_terms_of(*spread.regression(axes))
+        information = self._slopes(whitened, x[:_SLOPE_ROWS] @ axes)[1].mean(axis=0)
+        least = min(n_columns / self.n_units, _MOST_IDLE)
+        return np.asarray(information >= min(least, information.max()))
 
     def _with_scatter(self, indices: Indices, scale: ColumnScale) -> Indices:
         head, values = self._head, indices.of(self.columns)

@@ -164,6 +164,13 @@ def test_a_network_fits_what_curves_cannot_and_drops_the_noise():
     np.testing.assert_allclose(means, model.predict(table[:20]), atol=1e-3)
 
 
+def test_a_blend_keeps_no_index_that_its_parts_differ_by_through_noise():
+    table, noise = normal(600, "abcd")
+    y = (table.a + table.b) * np.tanh(table.c - table.d) + 0.3 * noise
+    model = IndexRegressionCV().fit(table, y)
+    assert (model.best_params_["link"], model.n_components_) == ("blend", 2)
+
+
 def test_weak_and_rare_effects_come_from_rows_beyond_the_sample():
     table, noise = normal(100_000, "abcde")
     table["flag"] = np.arange(len(table)) < 60
