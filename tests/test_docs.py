@@ -101,3 +101,7 @@ def test_the_version_is_the_same_everywhere():
     assert {tag for f in recipes for tag in re.findall(r"/daskdr:(\S+)", f.read_text())} == {
         version
     }
+
+
+def test_no_page_has_a_name_that_sphinx_writes_over():
+    assert not {page.stem for page in PAGES} & {"search", "genindex", "modindex", "py-modindex"}
