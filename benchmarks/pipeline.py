@@ -56,7 +56,7 @@ def css():
     x, y = simulate(97)
     x = x.astype(float)
     ours, theirs = best_times(lambda: daskdr.CSS().fit(x, y), lambda: batched_numpy_css(x, y))
-    report("CSS, 97 x 47, 50,000 submodels", ours, "batched NumPy", theirs, "8 x faster")
+    report("CSS, 97 x 47, 50,000 submodels", ours, "batched NumPy", theirs, "16 x faster")
 
 
 def memory():

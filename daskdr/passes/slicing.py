@@ -201,9 +201,8 @@ def _tally_pieces(
             found = Blocks.of(held).map(partial(_tally_held, most, ranges))
             return scan(found, partial(_merge_each, most), label=label)
         summarize = partial(_tally_block, pieces, most, ranges, rows.can_hold_target())
-        tallies: list[Tally]
         tallies, held[:] = rows.scan_target(summarize, partial(_merge_blocks, most), label=label)
-        return tallies
+        return list(tallies)
 
     tallies = list(known) or read(EXACT_RANKS if rows.n_blocks > 1 else 2**62, None)
     if tallies[0].n_rows == 0:
