@@ -185,9 +185,9 @@ class SourceView:
         """The stored scalars that the filter looks at."""
         return self.sources([Variable("where", self.where)] if self.where else [])
 
-    def bounds(self) -> Array:
-        """The stored row numbers at which to cut this catalog into blocks."""
-        return block_bounds([(self.source, self.reader().stored)])
+    def bounds(self, result_bytes: int = 0) -> Array:
+        """The stored row numbers at which to cut this catalog into blocks. See `block_bounds`."""
+        return block_bounds([(self.source, self.reader().stored)], result_bytes)
 
     def blocks(self, bounds: Array, *, verbatim: bool = False) -> Blocks[Values]:
         """The blocks under the codes that are known. Nothing is guessed."""

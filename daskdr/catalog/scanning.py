@@ -25,8 +25,11 @@ _WORKING_BYTES = 32
 _FEW_BLOCKS = 8
 
 
-def block_bounds(reads: Iterable[tuple[Source, Sequence[str]]]) -> Array:
-    """The row numbers at which to cut, when these columns of equally long sources are read."""
+def block_bounds(reads: Iterable[tuple[Source, Sequence[str]]], result_bytes: int = 0) -> Array:
+    """The row numbers at which to cut, when these columns of equally long sources are read.
+
+    A result of `result_bytes` for each row sets the size instead, if it is the larger.
+    """
     grids: dict[bytes, Array] = {}
     weights: dict[bytes, int] = {}
     row_bytes, n_values = _WORKING_BYTES, 0
@@ -42,6 +45,7 @@ def block_bounds(reads: Iterable[tuple[Source, Sequence[str]]]) -> Array:
             if (grid := source.chunk_bounds(name)) is not None:
                 grids[key := grid.tobytes()] = grid
                 weights[key] = weights.get(key, 0) + column.row_bytes
+    row_bytes = max(row_bytes, result_bytes)
     # A wide block must have enough rows to be worth its p × p summary.
     target = max(block_bytes() // row_bytes, min(2 * n_values, 8192) * (n_values > 200), 1)
     if n_rows <= target:

@@ -142,15 +142,17 @@ class Estimator(BaseEstimator):
         catalog = self._match(X)
         function = function if self._takes_single else partial(in_double, function)
         by_row = RowFunction(function, fill, accepts=self._accepts_gaps())
+        labelled = isinstance(X, Catalog) or is_location(X) or catalog.source.layout is not None
+        is_lazy = labelled or not catalog.source.in_memory
+        width = len(columns[1]) if columns else None
         if y is None:
-            bounds = catalog.bounds()
+            bounds = catalog.bounds(8 * width if width and is_lazy else 0)
             blocks = catalog.blocks(bounds).map(by_row)
         else:
             aligned = Aligned({"X": catalog, "y": y})
             bounds = aligned.bounds["X"]
             blocks = aligned.blocks(aligned.readers).map(by_row.with_target)
-        labelled = isinstance(X, Catalog) or is_location(X) or catalog.source.layout is not None
-        if not labelled and catalog.source.in_memory:
+        if not is_lazy:
             # A link's products are too small to share, so further threads would only spin.
             with one_blas_thread():
                 parts = collect(blocks, label="Applying the model")
@@ -159,7 +161,6 @@ class Estimator(BaseEstimator):
         if labelled or catalog.source.counted:
             lengths = (X if isinstance(X, Catalog) else catalog).counted(bounds)[1]
         dtype = np.result_type(dtype, np.asarray(fill).dtype)
-        width = len(columns[1]) if columns else None
         variable = Variable(name) if isinstance(name, str) else name
         array = to_array(
             blocks.map(partial(np.asarray, dtype=dtype)),

@@ -84,14 +84,15 @@ def leak_sentence(
 def _supports(
     prepared: Prepared, selected: Sequence[str], importances: Importances | None
 ) -> list[str]:
-    """The columns without which the error grows severalfold, each as it enters the model."""
+    """The used columns without which the error grows severalfold, as they enter the model."""
     rows, sample = prepared.rows, prepared.sample
-    telling = [
-        name
+    needed = [
+        f", {name}, "  # A set's name lists its columns.
         for name, each in (importances or {}).items()
         if each["kind"] != "leading"
         and each["error"] >= _TELLING_RISE * (each["error"] - each["importance"])
     ]
+    telling = [name for name in selected if any(f", {name}, " in each for each in needed)]
     assert sample.y is not None
     of_gaps = dict(
         zip(rows.names, correlations(np.isnan(sample.x).astype(float), sample.y), strict=True)

@@ -144,3 +144,13 @@ def test_each_target_is_predicted_as_it_is_alone(tmp_path, model, table):
         np.testing.assert_allclose(written[f"prediction_{name}"], each.predict(table))
         medians = each.predict_quantiles(table, [0.5])[:, 0]
         np.testing.assert_allclose(written[f"quantile_0.5_{name}"], medians)
+
+
+def test_the_blocks_of_lazy_densities_are_no_larger_than_any_other(model, table):
+    catalog, grid = daskdr.open_catalog(table), np.linspace(-3, 3, 100)
+    whole = np.asarray(model.predict_density(catalog, grid))
+    with dask.config.set({"daskdr.block-size": 80_000}):
+        cut = model.predict_density(catalog, grid).data
+    assert len(cut.chunks[0]) > 1
+    assert 8 * len(grid) * max(cut.chunks[0]) <= 80_000
+    np.testing.assert_allclose(cut.compute(), whole, atol=1e-6)

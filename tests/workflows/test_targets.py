@@ -62,6 +62,14 @@ def test_minus_one_in_most_of_a_redshift_is_a_code():
     assert daskdr.analyze(table, "z", method="sir").summary["rows_dropped"] == 500
 
 
+def test_a_leak_names_each_used_column_once_and_not_its_near_duplicate():
+    table, noise = normals(["gas", "stars"])
+    table = table.assign(light=table.stars + 0.1 * noise, fraction=table.gas - table.stars)
+    summary = daskdr.analyze(table, "fraction").summary
+    assert "stars, light" in summary["importances"]
+    assert "rests on gas, stars." in summary["leak"]
+
+
 @pytest.mark.parametrize("method", ["auto", "sir"])
 @pytest.mark.parametrize(("scatter", "is_leak"), [(1e-4, True), (0.06, False)])
 def test_an_identity_is_called_a_leak_first_and_a_tight_law_is_not(method, scatter, is_leak):
