@@ -13,7 +13,7 @@ from daskdr.core.jit import summing_kernel
 from daskdr.core.moments import ratio
 from daskdr.core.reduction.whitening import LEAST_VARIANCE, unit_scale
 
-_LANES = 64
+_LANES = 128
 # So many values of the subsets' matrices stay in cache from one kernel to the next.
 _GROUP_VALUES = 2**17
 # Larger subsets go to LAPACK, as their characteristic polynomials could underflow.
