@@ -22,7 +22,8 @@ from tests.deploy.kubernetes_control import OPERATOR_NAMESPACE
 from tests.services import PATH, REPOSITORY, require, wait_until
 
 DOCKERFILE = (REPOSITORY / "deploy" / "Dockerfile").read_text()
-IMAGE_FILES = ["/usr", "/bin", "/lib", "/lib64", "/etc", sys.base_prefix, sys.prefix, REPOSITORY]
+SYSTEM = ["/usr", "/bin", "/lib", "/lib64", "/etc"]
+IMAGE_FILES = [*SYSTEM, sys.base_prefix, sys.prefix, REPOSITORY / "daskdr"]
 ROOM = {"cpu": "16", "memory": "32Gi", "pods": "16"}
 
 
