@@ -210,7 +210,7 @@ def _making_own_inputs(boxes: da.Array) -> da.Array:
     graph = dict(da.optimize(boxes.dask, boxes.__dask_keys__()))
     uses = Counter(key for task in graph.values() for key in task.dependencies)
     alone = {key for key, task in graph.items() if uses[key] == 1 and not task.block_fusion}
-    branches = {
+    branches: dict[Any, list[Any]] = {
         key: [each for top in graph[key].dependencies for each in _branch(graph, top, alone)]
         for key in boxes.__dask_keys__()
     }
