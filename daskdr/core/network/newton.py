@@ -72,7 +72,7 @@ class IndexNetwork:
 
     def moved(self, changes: Sequence[Array]) -> IndexNetwork:
         """With a change added to each layer."""
-        *layers, directions = (sum(pair) for pair in zip(self._weights, changes, strict=True))
+        *layers, directions = (a + b for a, b in zip(self._weights, changes, strict=True))
         network = replace(self.network, layers=tuple(each.astype(np.float32) for each in layers))
         return replace(self, network=network, directions=directions[0].T)
 

@@ -18,8 +18,15 @@ from daskdr.core.network.layers import Network
 from daskdr.core.search import growth
 from daskdr.core.search.curves import centre_and_spread
 from daskdr.core.search.index_link import network_means, scores_of
-from daskdr.core.search.problem import IndexFit, Problem
-from daskdr.core.search.residuals import N_PARTS, Features, Findings, findings, parts_of
+from daskdr.core.search.problem import IndexFit, Problem, picks_columns
+from daskdr.core.search.residuals import (
+    MOST_SCANNED_COLUMNS,
+    N_PARTS,
+    Features,
+    Findings,
+    findings,
+    parts_of,
+)
 from daskdr.core.search.scaling import ColumnScale, Observations
 from daskdr.core.search.step import linearise
 from daskdr.core.search.uncertainty import direction_moves, equations_by_part
@@ -28,7 +35,6 @@ Sums = tuple[Array, ...]
 
 _MOST_STEPS, _MOST_GROWTHS = 3, 2
 _SAMPLE_VALUES = 2**21
-_MOST_SCANNED_COLUMNS = 2000
 _MOST_CURVES = 32
 # A direction adds an index if this share of its variance is new, and a curve if this share is.
 NEW_INDEX, _NEW_CURVE = 0.02, 0.01
@@ -49,7 +55,7 @@ class Pass(Protocol):
 
 @dataclass(frozen=True)
 class Draft:
-    """Curves of ``columns @ basis``, plus `share` of a network, which stays fixed.
+    """Curves of ``columns @ basis``, plus `share` of a network, which is finished.
 
     The network is of ``columns @ network_directions``. `moves` are the errors of the curves'
     directions, as `direction_moves` gives them.
@@ -105,8 +111,8 @@ class Completion:
         """The draft, first taken on to all the rows if it `has_more_rows` to learn from."""
         settled = self._settled(draft, first_moves=True) if has_more_rows else None
         draft = settled.draft if settled else draft
-        on_columns = np.count_nonzero(draft.basis) == draft.basis.shape[1]
-        for _ in range(_MOST_GROWTHS * on_columns * (len(draft.basis) <= _MOST_SCANNED_COLUMNS)):
+        may_grow = picks_columns(draft.basis) and len(draft.basis) <= MOST_SCANNED_COLUMNS
+        for _ in range(_MOST_GROWTHS if may_grow else 0):
             if (grown := self._grown(draft)) is None:
                 break
             settled = settled or self._settled(draft, first_moves=False, n_steps=0)

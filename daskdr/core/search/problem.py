@@ -13,6 +13,11 @@ from daskdr.core.search.curves import CurveSum
 _NOISE_STEPS = 8
 
 
+def picks_columns(basis: Array) -> bool:
+    """Whether ``x @ basis`` are columns of x, rather than combinations of them."""
+    return bool(np.count_nonzero(basis) == basis.shape[1])
+
+
 @dataclass(frozen=True)
 class Problem:
     """Standardised predictors, targets (rows x outputs), weights and the loss to lower.
@@ -57,7 +62,7 @@ class Problem:
 
     def using(self, basis: Array) -> Problem:
         """The same problem with the predictors ``x @ basis``."""
-        if np.count_nonzero(basis) != basis.shape[1]:
+        if not picks_columns(basis):
             return replace(self, x=self.x @ basis, owners=None, always=None)
         columns = np.abs(basis).argmax(axis=0)
         x = self.x.take(columns, axis=1) * basis.sum(axis=0)

@@ -18,6 +18,7 @@ from daskdr.core.arrays import Array
 from daskdr.core.jit import summing_kernel, summing_routine
 
 N_PARTS = 64
+MOST_SCANNED_COLUMNS = 2000
 
 _DEGREES = 7
 _MOST_PAIRED = 100

@@ -15,14 +15,14 @@ from daskdr.core.search.completion import NEW_INDEX, explained
 from daskdr.core.search.curves import centre_and_spread
 from daskdr.core.search.network_tasks import NetworkFolds, try_style
 from daskdr.core.search.networks import STYLES, Size
-from daskdr.core.search.residuals import N_PARTS, Features, findings, parts_of
+from daskdr.core.search.residuals import MOST_SCANNED_COLUMNS, N_PARTS, Features, findings, parts_of
 from daskdr.core.search.validation import Folds
 
 _STYLE, _N_MEMBERS = STYLES["smooth"], 3
 # Fewer rows than this say nothing of the shape of the noise, or of how it varies.
 _FEWEST_ROWS = 120
 _MOST_STEPS, _MOST_FOLD_ROWS = 400, 16_000
-_MOST_NOISE_INDICES, _MOST_SCANNED_COLUMNS = 3, 2000
+_MOST_NOISE_INDICES = 3
 
 
 def fit_scatter(
@@ -51,7 +51,7 @@ def fit_scatter(
         return trial.network
 
     best = (tried(residuals) if n_indices else None) or best
-    if room > 0 and columns.shape[1] <= _MOST_SCANNED_COLUMNS:
+    if room > 0 and columns.shape[1] <= MOST_SCANNED_COLUMNS:
         further = _noise_directions(best, residuals, keys, columns, allowed)
         further = further[:, : min(room, _MOST_NOISE_INDICES)]
         if further.size and tried(

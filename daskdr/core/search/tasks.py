@@ -8,7 +8,7 @@ import numpy as np
 
 from daskdr.core.arrays import Array
 from daskdr.core.search import columns, growth
-from daskdr.core.search.problem import IndexFit, Problem
+from daskdr.core.search.problem import IndexFit, Problem, picks_columns
 from daskdr.core.search.refine import refine, with_fresh_knots
 from daskdr.core.search.starts import starting_directions
 from daskdr.core.search.validation import Folds
@@ -53,7 +53,7 @@ class Model:
     @property
     def on_columns(self) -> bool:
         """Whether the predictors are columns, rather than combinations of them."""
-        return bool(np.count_nonzero(self.basis) == self.basis.shape[1])
+        return picks_columns(self.basis)
 
     def n_predictors(self, problem: Problem) -> int:
         """How many of the problem's predictors it uses."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from daskdr.core.search.treatments import TREATMENTS, Transforms, fit_treatment
+from daskdr.core.search.treatments import TREATMENTS, fit_treatment
 from daskdr.estimators.base import Estimator
 from daskdr.estimators.options import one_of
 from daskdr.passes.rows import Rows
@@ -91,9 +91,6 @@ class ColumnTreatment(OneToOneFeatureMixin, TransformerMixin, Estimator):
 
     def _fit_rows(self, rows: Rows) -> None:
         sample = sample_rows(rows, max(_SAMPLED_VALUES // rows.n_features, 2000))
-        self._adopt(fit_treatment(np.asarray(sample.x, np.float64), self.method), rows)
-
-    def _adopt(self, treatment: Transforms, rows: Rows) -> Self:
-        self.treatment_, self.changed_ = treatment, treatment.changed
+        self.treatment_ = fit_treatment(np.asarray(sample.x, np.float64), self.method)
+        self.changed_ = self.treatment_.changed
         self._remember(rows.inputs)
-        return self

@@ -111,9 +111,11 @@ def draw(rows: Rows, max_rows: int | None) -> Drawn:
 
 def network_sample(drawn: Drawn, predictors: Array) -> Drawn | None:
     """A sample of some predictors alone, from one more read, if it can hold many more rows."""
+    if drawn.is_whole:
+        return None
     rows, count = drawn.rows.columns(predictors), len(drawn.sample)
     size = min(_USUAL_VALUES // len(predictors), _NETWORK_MULTIPLE * count, _MOST_NETWORK_ROWS)
-    if drawn.is_whole or size < _WORTH_A_READ * count:
+    if size < _WORTH_A_READ * count:
         return None
     sample = merge_copies(stratified_sample(rows, size))
     observations = Observations.of(sample, drawn.sample.target.n_classes, rows.grouped)

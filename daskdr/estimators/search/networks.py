@@ -13,6 +13,7 @@ from daskdr.core.search import network_tasks, networks, tuning
 from daskdr.core.search.columns import column_counts, elimination_order
 from daskdr.core.search.network_tasks import NetworkFolds, Validated
 from daskdr.core.search.networks import STYLES, Size, Spread
+from daskdr.core.search.problem import picks_columns
 from daskdr.engine.verbs import fan_out
 from daskdr.estimators.search.ranking import Outcome
 from daskdr.estimators.search.sampled import SampledSearch
@@ -51,7 +52,7 @@ class NetworkSearch:
         self.treatment, self._ranking = treatment, search.candidates.ranking
         problem, folds = search.folded.problems[treatment], search.folded.folds
         self.basis = networks.network_basis(problem)
-        self.on_columns = bool(np.count_nonzero(self.basis) == self.basis.shape[1])
+        self.on_columns = picks_columns(self.basis)
         self.predictors = np.unique(problem.predictors[self.basis.any(axis=1)])
         self._problem = problem.using(self.basis)
         examples = search.leading.sample.examples(self._problem.x)
@@ -119,7 +120,7 @@ class NetworkSearch:
         trials = [[each[:, :count] for each in axes] for count in counts]
         ladder = self._descend(network, trials, [(n, n_columns) for n in counts], "fewer indices")
         self.outcomes = [*by_columns, *(each.outcome for each in ladder)]
-        # Spare indices cost a user nothing, and the final network makes more of them than these.
+        # The final network makes more of spare indices than these do, and then gives up any idle.
         sound = self._sound(ladder)
         rung = sound[self._ranking.best(list(sound))]
         n_indices = rung.outcome.parameters["n_components"]
