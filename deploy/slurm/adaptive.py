@@ -36,8 +36,6 @@ def main() -> None:
         # Dask always opens HTTP ports, and TLS does not cover them. Here they are on loopback,
         # and empty.
         "distributed.scheduler.http.routes": [],
-        # A task may be passed to each job of a lost node in turn, and Dask blames it for each loss.
-        "distributed.scheduler.allowed-failures": 3 + options.most_jobs,
         # Give up if every job is lost and the queue grants no other.
         "daskdr.worker-timeout": SECONDS_FOR_A_JOB,
     }

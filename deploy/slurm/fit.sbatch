@@ -53,8 +53,6 @@ done
 export DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES='[]' DASK_DISTRIBUTED__WORKER__HTTP__ROUTES='[]'
 # Dask's own malloc setting has each block's memory faulted in anew, which slows a fit.
 export DASK_DISTRIBUTED__NANNY__PRE_SPAWN_ENVIRON="{'MALLOC_TRIM_THRESHOLD_': None}"
-# A task may be passed to each worker of a lost node in turn, and Dask blames it for every loss.
-export DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES=$((3 + ${SLURM_CPUS_ON_NODE:-0} / THREADS))
 export DASK_LOGGING__DISTRIBUTED=warning
 
 join=(--scheduler-file "$folder/scheduler.json")
@@ -63,6 +61,10 @@ listen+=(${INTERFACE:+"--interface=$INTERFACE"})
 but_first='((${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-$SLURM_PROCID}} == 0)) || exec "$@"'
 
 dask scheduler "${join[@]}" "${listen[@]}" --port=0 &
+until [[ -s $folder/scheduler.json ]]; do
+    kill -0 $! 2>/dev/null || exit 2 # It could not start, and has said why.
+    sleep 0.2
+done
 $LAUNCHER bash -c "$but_first" worker dask worker "${join[@]}" "${listen[@]}" \
     --nthreads="$THREADS" --memory-limit="${MEMORY_MIB}MiB" --death-timeout=300 &
 launcher=$!

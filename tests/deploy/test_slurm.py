@@ -146,6 +146,7 @@ def test_a_batch_fit_is_private_and_outlasts_a_short_cut_and_a_killed_worker(
     next(each for each in slurm.pythons(node) if "spawn_main" in str(each.cmdline())).kill()
 
     assert slurm.wait(job) == ("COMPLETED", 0)
+    assert "Restarting worker" in log(folder)
     assert_same_fit(folder, local_summary)
     assert left_in(folder) == ["fit", "job.log"]
     assert not slurm.pythons()
@@ -198,9 +199,8 @@ def test_a_batch_prediction_starts_again_when_slurm_gives_a_node_up(
     node = stalled_node(slurm, gate)
     node.cut_off()
     slurm.give_up(node.name)
-    wait_until(lambda: job not in slurm.queue("RUNNING"), pause=0.5)
-    gate.open()
     slurm.restart(job)
+    gate.open()  # The lost worker now tries to write for the first attempt.
 
     assert slurm.wait(job) == ("COMPLETED", 0)
     assert slurm.describe(job)["Restarts"] == "1"
@@ -214,7 +214,6 @@ def test_a_job_that_slurm_ends_leaves_only_its_finished_passes(slurm, gate, surv
     stalled_node(slurm, gate)
     # The same signals as at a time limit, which cannot be shorter than a minute.
     slurm("scancel", job)
-    gate.open()
     assert slurm.wait(job)[0] == "CANCELLED"
     assert "Stopped by SIGTERM" in log(folder)
     assert "Traceback" not in log(folder)
@@ -227,6 +226,11 @@ def test_a_failed_fit_fails_the_job(slurm, survey, folder):
     assert slurm.wait(job) == ("FAILED", 2)
     assert "ssfr" in log(folder)
     assert "Traceback" not in log(folder)
+    assert left_in(folder) == ["job.log"]
+
+    job = submit(slurm, folder, survey, *FIT, "--output", "fit", tasks=2, INTERFACE="ib9")
+    assert slurm.wait(job) == ("FAILED", 2)
+    assert "'ib9' is not a valid network interface" in log(folder)
     assert left_in(folder) == ["job.log"]
 
 
