@@ -35,7 +35,7 @@ LAUNCHER=${LAUNCHER:-srun --mpi=none --kill-on-bad-exit=0 --wait=0 --cpus-per-ta
 prefix=$PWD/.daskdr-job.${SLURM_JOB_ID:-$HOSTNAME-$$}
 rm -rf "$prefix".*
 folder=$(mktemp -d "$prefix.XXXXXX")
-trap 'kill $(jobs -p) 2>/dev/null || true; rm -rf "$folder"' EXIT
+trap 'kill $(jobs -p) 2>/dev/null || :; kill -KILL ${scheduler:-} 2>/dev/null || :; rm -rf "$folder"' EXIT
 
 # Whoever reaches a Dask scheduler can run code as you, so only holders of this key may connect.
 (
@@ -59,18 +59,23 @@ join=(--scheduler-file "$folder/scheduler.json")
 listen=(--protocol=tls --no-dashboard --dashboard-address=127.0.0.1:0)
 listen+=(${INTERFACE:+"--interface=$INTERFACE"})
 but_first='((${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-$SLURM_PROCID}} == 0)) || exec "$@"'
+# At the time limit every process gets SIGTERM. The scheduler must outlast the command's clean-up.
+without_sigterm='import os, signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+os.execvp(sys.argv[1], sys.argv[1:])'
 
-dask scheduler "${join[@]}" "${listen[@]}" --port=0 &
+python -c "$without_sigterm" dask scheduler "${join[@]}" "${listen[@]}" --port=0 &
+scheduler=$!
+disown
 until [[ -s $folder/scheduler.json ]]; do
-    kill -0 $! 2>/dev/null || exit 2 # It could not start, and has said why.
+    kill -0 "$scheduler" 2>/dev/null || exit 2 # It could not start, and has said why.
     sleep 0.2
 done
 $LAUNCHER bash -c "$but_first" worker dask worker "${join[@]}" "${listen[@]}" \
     --nthreads="$THREADS" --memory-limit="${MEMORY_MIB}MiB" --death-timeout=300 &
 launcher=$!
 
-# At the time limit every process gets SIGTERM. This one waits for the command to clean up.
-trap 'exit 143' TERM
+trap 'exit 143' TERM # Takes effect once the command has ended.
 status=0
 # Text and compressed catalogs are unpacked in the job's folder, which goes however the job ends.
 DASK_TEMPORARY_DIRECTORY=$folder daskdr "$1" "${join[@]}" --wait=300 "${@:2}" || status=$?
