@@ -202,7 +202,7 @@ def _making_own_inputs(boxes: da.Array) -> da.Array:
     """
     import dask
     import dask.array as da
-    from dask.task_spec import Task
+    from dask.task_spec import Task, TaskRef
 
     # Fusing drops annotations, so those who need them turn it off.
     if dask.config.get("optimization.fuse.active", None) is False:
@@ -217,8 +217,29 @@ def _making_own_inputs(boxes: da.Array) -> da.Array:
     if not any(branches.values()):
         return boxes
     for key, own in branches.items():
-        graph[key] = Task.fuse(graph[key], *map(graph.pop, own), key=key)
+        fused = _PackedWhenDone(Task.fuse(graph[key], *map(graph.pop, own), key=key))
+        graph[key] = Task(key, fused, *map(TaskRef, fused.needs))
     return da.Array(graph, boxes.name, boxes.chunks, meta=np.empty(0, object))
+
+
+class _PackedWhenDone:
+    """A task that is pickled once it has run, and so takes a fifth of the room.
+
+    A worker holds every task of a pass until the pass ends, and those behind kept boxes for longer.
+    """
+
+    def __init__(self, task: Any) -> None:
+        self.needs = tuple(task.dependencies)
+        self._task = task
+
+    def __call__(self, *values: Any) -> Any:
+        import cloudpickle
+
+        if isinstance(task := self._task, bytes):
+            task = cloudpickle.loads(task)
+        else:
+            self._task = cloudpickle.dumps(task)
+        return task(dict(zip(self.needs, values, strict=True)))
 
 
 def _branch(graph: dict[Any, Any], top: Any, allowed: set[Any]) -> list[Any]:

@@ -144,3 +144,12 @@ with cluster():
 assert "distributed" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_task_that_makes_its_own_chunks_can_run_again():
+    x = da.random.default_rng(0).integers(100, size=40, chunks=5).rechunk(10)
+    blocks = Blocks(4, lambda number, chunk: chunk + number, (x,))
+    fused = graphs._making_own_inputs(to_array(blocks, (10,) * 4, dtype=int, label="Add"))
+    assert len(fused.dask) == blocks.count + 1
+    for _ in range(2):
+        np.testing.assert_array_equal(fused, x.compute() + np.repeat(range(4), 10))
