@@ -134,13 +134,13 @@ def peers():
 def estimators():
     """Transformers beside PCA, and estimators that predict beside gradient boosting."""
     x, y = table(scaled(400_000), 17)
-    labels = np.digitize(y, [-0.5, 0.5])
     jobs = defaultdict(dict)
     for name in daskdr.__all__:
         kind = getattr(daskdr, name)
         if not hasattr(kind, "fit"):
             continue
         smoother = name.startswith(("Kernel", "Histogram", "CurveSum")) and name != "KernelIR"
+        labels = np.digitize(y, [0] if name == "EquationClassifier" else [-0.5, 0.5])
         X, target = x[:, :2].copy() if smoother else x, labels if "Classifier" in name else y
         model = kind().fit(X, target)
         peer = "boosting" if smoother or hasattr(kind, "predict") else "PCA"
