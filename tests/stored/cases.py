@@ -10,6 +10,10 @@ import xarray as xr
 from sklearn.base import BaseEstimator
 
 import daskdr as dd
+from daskdr.core.projection import Directions
+from daskdr.core.search.index_link import IndexLink
+from daskdr.core.search.terms import Terms
+from daskdr.estimators.saving.store import Group
 from daskdr.passes.opening import open_rows
 
 COLUMNS = ["g", "r", "size", "noise"]
@@ -109,6 +113,24 @@ def analysed():
     return dd.analyze(table()[[*COLUMNS, "y"]], "y").model
 
 
+def incomplete():
+    """The default model of a table with two kinds of gap, a category, limits and errors."""
+    t = table()
+    t.loc[:19, "g"], t.loc[20:39, "r"] = np.nan, -99
+    t["line"] += t.red
+    return dd.IndexRegressionCV().fit(
+        t[["g", "r", "kind"]], t.line.clip(lower=-1), upper_limit=t.line < -1, y_error=t.g_err
+    )
+
+
+def power_law():
+    """An equation for a logarithm, with a level's offset and limits, as `daskdr fit` saves it."""
+    t = table()
+    y = t.flux**1.5 * np.exp(t.unrelated + (t.kind == "red"))
+    model = dd.EquationRegression(max_constants=6)
+    return model.fit(t[["flux", "kind"]], y.clip(lower=0.1), upper_limit=y < 0.1).equation_
+
+
 ONE, TWO, BOTH = ["g"], ["g", "r"], ["y", "sum"]
 PLAIN = [
     "SIR", "SAVE", "DirectionalRegression", "SIRAlpha", "SIRSAVE", "PHD", "SeriesIR", "PFC",
@@ -135,6 +157,7 @@ CASES = {name: lambda name=name: fitted(getattr(dd, name)()) for name in PLAIN} 
     "equation_by": lambda: dd.EquationClassifier(form="plane").fit_by(
         table()[["g", "r", "kind"]], table().unrelated + table().g / 9 > 0, "kind"
     ),
+    "equation_alone": power_law,
     "unfitted_selector": lambda: dd.CSS(subset_size=3),
     "as_pandas": lambda: fitted(dd.SIR().set_output(transform="pandas")),
     "bagged": lambda: fitted(dd.BaggedSIR(n_resamples=5)),
@@ -201,6 +224,11 @@ CASES = {name: lambda name=name: fitted(getattr(dd, name)()) for name in PLAIN} 
     "search_classes": lambda: fitted(dd.IndexClassifierCV(max_components=1), target="kind"),
     "search_binary": lambda: fitted(dd.IndexClassifierCV(max_components=1), target="red"),
     "search_levels": lambda: fitted(dd.IndexRegressionCV(max_components=1), ["g", "kind"], "line"),
+    "search_incomplete": incomplete,
+    # With more than eight classes, the link is a network alone.
+    "search_network": lambda: dd.IndexClassifierCV().fit(
+        table()[TWO], pd.qcut(table().line, 9, labels=False)
+    ),
     "analysed": analysed,
     "summary": lambda: summary(n_slices=10),
     "summary_served": lambda: summary(
@@ -234,9 +262,13 @@ _FROM_SUMMARY = {
 }
 # These attributes are seen through the methods that use them.
 _OBJECTS = ("model_", "treatment_")
+_OF_EQUATIONS = [
+    "columns", "target", "log_target", "n_constants", "n_samples", "constants", "covariance",
+    "scatter", "scatter_error", "validated_error",
+]  # fmt: skip
 _ROW_METHODS = [
     "predict", "predict_proba", "predict_std", "predict_outside", "standard_error", "transform",
-    "predict_derivative", "diagnose", "curves", "score_samples",
+    "predict_derivative", "diagnose", "curves", "score_samples", "predict_mode",
 ]  # fmt: skip
 
 
@@ -256,6 +288,8 @@ def observe(name, model):
     with warnings.catch_warnings(action="ignore"):
         if isinstance(model, dd.Summary):
             seen = _of_summary(name, model)
+        elif isinstance(model, dd.Equation):
+            seen = {"attributes": model, "predict": model.predict(new_rows(name))}
         else:
             seen = {"attributes": model} | (
                 _results(model, new_rows(name)) if hasattr(model, "n_samples_") else {}
@@ -277,7 +311,7 @@ def _of_summary(name, summary):
 
 
 def _results(model, rows):
-    seen = {"to_xarray": model.to_xarray()}
+    seen = {"to_xarray": model.to_xarray()} if hasattr(model, "to_xarray") else {}
     for method in _ROW_METHODS:
         if hasattr(model, method):
             try:
@@ -286,6 +320,7 @@ def _results(model, rows):
                 assert method == "predict_derivative"
     if hasattr(model, "predict_quantiles"):
         seen["quantiles"] = model.predict_quantiles(rows, [0.005, 0.1, 0.5, 0.95])
+        seen["density"] = model.predict_density(rows, np.linspace(-2, 2, 5))
     if hasattr(model, "formula"):
         seen["formula"] = [model.formula(k, digits=6) for k in range(model.n_components_)]
         if isinstance(rows, pd.DataFrame):
@@ -297,10 +332,18 @@ def _results(model, rows):
 
 
 def _flat(prefix, value):
+    if isinstance(value, IndexLink):  # The default model's `smoother_` is seen in its predictions.
+        return
     if isinstance(value, BaseEstimator):
         names = [n for n in dir(value) if n.endswith("_") and not n.startswith("_")]
         state = {n: getattr(value, n) for n in names if n not in _OBJECTS and hasattr(value, n)}
         value = {"class": type(value).__name__, **value.get_params(deep=False), **state}
+    elif isinstance(value, dd.Equation):
+        value = {name: getattr(value, name) for name in _OF_EQUATIONS}
+    elif isinstance(value, Directions):
+        value = {"mean": value.mean, "components": value.components}
+    elif isinstance(value, Terms):
+        value = {"labels": value.labels, "fills": value.fills}
     elif isinstance(value, xr.Dataset):
         value = {name: variable.values for name, variable in value.variables.items()}
     elif isinstance(value, pd.DataFrame):
@@ -316,11 +359,18 @@ def _flat(prefix, value):
         yield prefix, np.asarray(value).tolist()
 
 
-def assert_same(seen, expected):
+def kinds_in(group):
+    members = [each for each in group.values() if isinstance(each, Group)]
+    return {str(group.get("kind"))}.union(*map(kinds_in, members))
+
+
+def assert_same(seen, expected, tolerance=1e-7):
     """Compare two results of `observe`. A later version may show more."""
     assert not expected.keys() - seen.keys()
     for key, value in expected.items():
         if np.asarray(value).dtype.kind == "f":
-            np.testing.assert_allclose(seen[key], value, 1e-7, 1e-9, err_msg=key, strict=True)
+            np.testing.assert_allclose(
+                seen[key], value, tolerance, tolerance / 100, err_msg=key, strict=True
+            )
         else:
             np.testing.assert_equal(seen[key], value, err_msg=key)

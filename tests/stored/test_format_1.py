@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tarfile
 from pathlib import Path
 
 import pandas as pd
@@ -10,24 +9,18 @@ import pytest
 from numpy.testing import assert_allclose
 
 import daskdr
+from tests.stored.archives import names_in, unpack
 from tests.stored.cases import assert_same, observe
 
 FOLDER = Path(__file__).parent / "format-1"
-ARCHIVE = FOLDER / "every-kind.tar.xz"
-
-with tarfile.open(ARCHIVE) as archive:
-    NAMES = [name.removesuffix(".zarr") for name in archive.getnames() if name.endswith(".zarr")]
 
 
 @pytest.fixture(scope="module")
 def unpacked(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("format-1")
-    with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(folder, filter="data")
-    return folder
+    return unpack(1, tmp_path_factory.mktemp("format-1"))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", names_in(1))
 def test_results_and_attributes_are_as_recorded(name, unpacked):
     recorded = json.loads((unpacked / f"{name}.json").read_text())
     # The sums of curves have lost their parameter `start`, which was always None in a store.

@@ -11,8 +11,7 @@ from sklearn.base import BaseEstimator
 
 import daskdr
 from daskdr.estimators.saving.schema import SCHEMA
-from daskdr.estimators.saving.store import Group
-from tests.stored.cases import CASES
+from tests.stored.cases import CASES, kinds_in
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskdr.errors.DaskdrWarning")
 
@@ -64,11 +63,6 @@ def test_every_public_estimator_has_a_kind():
     public = [getattr(daskdr, name) for name in daskdr.__all__]
     estimators = {cls for cls in public if isinstance(cls, type) and issubclass(cls, BaseEstimator)}
     assert not estimators - {kind.cls for kind in SCHEMA.kinds.values()}
-
-
-def kinds_in(group):
-    members = [each for each in group.values() if isinstance(each, Group)]
-    return {str(group.get("kind"))}.union(*map(kinds_in, members))
 
 
 def test_every_kind_has_a_case():
