@@ -5,10 +5,11 @@ A summary is not an array, so it travels in a box: an object array of length one
 
 from __future__ import annotations
 
+import pickle
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib import metadata
 from itertools import pairwise
@@ -217,28 +218,32 @@ def _making_own_inputs(boxes: da.Array) -> da.Array:
     if not any(branches.values()):
         return boxes
     for key, own in branches.items():
-        fused = _PackedWhenDone(Task.fuse(graph[key], *map(graph.pop, own), key=key))
-        graph[key] = Task(key, fused, *map(TaskRef, fused.needs))
+        fused = Task.fuse(graph[key], *map(graph.pop, own), key=key)
+        needs = tuple(fused.dependencies)
+        graph[key] = Task(key, _PackedForWorkers(fused, needs), *map(TaskRef, needs))
     return da.Array(graph, boxes.name, boxes.chunks, meta=np.empty(0, object))
 
 
-class _PackedWhenDone:
-    """A task that is pickled once it has run, and so takes a fifth of the room.
+@dataclass(eq=False)
+class _PackedForWorkers:
+    """A task that the scheduler sends on as bytes, in which form it takes a fifth of the room.
 
-    A worker holds every task of a pass until the pass ends, and those behind kept boxes for longer.
+    A worker holds every task of a pass from its start to its end. The client sends them unpacked,
+    so that what they have in common travels once.
     """
 
-    def __init__(self, task: Any) -> None:
-        self.needs = tuple(task.dependencies)
-        self._task = task
+    task: Any
+    needs: tuple[Any, ...]
+    has_left_client: bool = False
 
-    def __call__(self, *values: Any) -> Any:
+    def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle
 
-        if isinstance(task := self._task, bytes):
-            task = cloudpickle.loads(task)
-        else:
-            self._task = cloudpickle.dumps(task)
+        packs = self.has_left_client and not isinstance(self.task, bytes)
+        return type(self), (cloudpickle.dumps(self.task) if packs else self.task, self.needs, True)
+
+    def __call__(self, *values: Any) -> Any:
+        task = pickle.loads(self.task) if isinstance(self.task, bytes) else self.task
         return task(dict(zip(self.needs, values, strict=True)))
 
 

@@ -5,6 +5,7 @@ import threading
 import time
 from functools import partial
 
+import cloudpickle
 import dask
 import dask.array as da
 import numpy as np
@@ -146,10 +147,12 @@ assert "distributed" not in sys.modules
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_a_task_that_makes_its_own_chunks_can_run_again():
+def test_a_task_that_makes_its_own_chunks_is_packed_from_the_scheduler_on():
     x = da.random.default_rng(0).integers(100, size=40, chunks=5).rechunk(10)
     blocks = Blocks(4, lambda number, chunk: chunk + number, (x,))
     fused = graphs._making_own_inputs(to_array(blocks, (10,) * 4, dtype=int, label="Add"))
     assert len(fused.dask) == blocks.count + 1
-    for _ in range(2):
+    for is_packed in (False, False, True, True):
+        assert isinstance(fused.dask[fused.name, 0].func.task, bytes) == is_packed
         np.testing.assert_array_equal(fused, x.compute() + np.repeat(range(4), 10))
+        fused = cloudpickle.loads(cloudpickle.dumps(fused))
