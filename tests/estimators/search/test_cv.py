@@ -280,5 +280,8 @@ def test_one_very_common_row_does_not_narrow_the_intervals_of_the_others():
     y = 1 + x[:, 0] + 0.5 * x[:, 1] + 0.3 * random.normal(size=1000)
     common = np.full((3000, 3), 0.5)
     model = IndexRegressionCV().fit(np.vstack([x, common]), np.append(y, common[:, 0]))
+    # Intervals are widened for new rows, so the fitted ones are covered more often than stated.
+    x = random.normal(size=(5000, 3))
+    y = 1 + x[:, 0] + 0.5 * x[:, 1] + 0.3 * random.normal(size=5000)
     lower, upper = model.predict_interval(x)
-    assert np.mean((lower <= y) & (y <= upper)) == pytest.approx(0.9, abs=0.05)
+    assert np.mean((lower <= y) & (y <= upper)) == pytest.approx(0.9, abs=0.04)
