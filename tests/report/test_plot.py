@@ -132,6 +132,16 @@ def test_importances_name_the_columns_in_order(analyses):
     assert widths == sorted(widths, reverse=True)
 
 
+def test_importances_name_every_column_of_a_long_set():
+    random = np.random.default_rng(0)
+    common, names = random.normal(size=300), [f"mag_{band}_lsst" for band in "griz"]
+    table = pd.DataFrame({name: common + 0.05 * random.normal(size=300) for name in names})
+    model = daskdr.IndexRegressionCV().fit(table, common + 0.3 * random.normal(size=300))
+    ax = plot.importances(model, ax=new_axes())
+    assert ax.get_yticklabels()[0].get_text() == "Set 1"
+    assert all(name in ax.get_xlabel().partition("Set 1: ")[2] for name in names)
+
+
 def test_an_equation_of_one_column_is_a_curve_through_the_rows():
     x = np.random.default_rng(0).uniform(1, 3, (200, 1))
     y = 2 * x[:, 0] + np.random.default_rng(1).normal(0, 0.1, 200)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import textwrap
 from dataclasses import replace
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from daskdr.errors import InputError
+from daskdr.errors import InputError, listed
 from daskdr.estimators.index_model import IndexPredictor
 from daskdr.report.figures import style
 from daskdr.report.terms import column_labels
 
 _MOST_COLUMNS, _MOST_SETS = 16, 4
+_KEY_WIDTH = 50
 _KINDS = {
     "column": ("One column", style.DATA),
     "near-duplicates": ("Near-duplicates together", style.MODEL),
@@ -23,7 +25,8 @@ def importances(model: IndexPredictor, *, ax: Axes | None = None) -> Axes:
     """The rise in validated error when a column is removed and the others are refitted.
 
     Near-duplicates stand in for one another, so each set of them is also removed together. The 16
-    columns and four sets that matter most are shown, with bars of one standard error.
+    columns and four sets that matter most are shown, with bars of one standard error. A set with
+    a long name is numbered, and its columns are named below the axis.
 
     Parameters
     ----------
@@ -65,15 +68,19 @@ def importances(model: IndexPredictor, *, ax: Axes | None = None) -> Axes:
             )
     ax.axvline(0, color=style.INK, linewidth=0.7)
     labels = column_labels(model.model_.inputs)
-    style.name_rows(ax, [labels.get(name) or _of_set(name) for name in table["name"][shown]])
+    names = table["name"][shown].tolist()
+    long_sets = [n for n in names if n not in labels and len(n) > style.LONGEST_ROW_NAME]
+    labels |= {name: f"Set {number}" for number, name in enumerate(long_sets, 1)}
+    style.name_rows(ax, [labels.get(name, name) for name in names])
     if len(of_kinds[1]):
         style.legend(ax, "lower right")
     target = model.model_.inputs.targets[0]
     unit = None if model.model_.inputs.classes is not None else target.unit
-    ax.set_xlabel(style.label(replace(target, name="Rise in RMSE without it", unit=unit)))
+    title = style.label(replace(target, name="Rise in RMSE without it", unit=unit))
+    ax.set_xlabel("\n".join([title, *(_key(labels[name], name) for name in long_sets)]))
     return ax
 
 
-def _of_set(name: str) -> str:
-    first, *others = name.split(", ")
-    return name if len(name) <= style.LONGEST_ROW_NAME else f"{first} +{len(others)}"
+def _key(label: str, members: str) -> str:
+    names = listed(style.literal(name, style.LONGEST_ROW_NAME) for name in members.split(", "))
+    return textwrap.fill(f"{label}: {names}", _KEY_WIDTH, break_long_words=False)
