@@ -177,6 +177,7 @@ def test_help_names_every_method(daskdr):
     assert {*METHODS, "auto", "refined"} <= set(words)
 
 
+@pytest.mark.slow
 def test_the_demo_finds_the_known_answer(daskdr):
     summary = daskdr("demo", "--rows", "5000", "--json").json
     assert summary["equation"]["columns"] == ["log_mass", "g_r", "d4000"]

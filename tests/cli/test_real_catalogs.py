@@ -14,6 +14,7 @@ PAPER = {
 
 
 @pytest.mark.parametrize("task", EXPECTED)
+@pytest.mark.slow
 def test_each_task_is_one_command_and_reaches_the_paper(daskdr, shared, task):
     options = ["--method", "sir", "--select", "none", "--output", "fit", "--json"]
     summary = daskdr("fit", *arguments(task, shared), *options).json
@@ -24,6 +25,7 @@ def test_each_task_is_one_command_and_reaches_the_paper(daskdr, shared, task):
     assert summary["test_rmse"] <= 1.05 * PAPER[task]
 
 
+@pytest.mark.slow
 def test_star_formation_needs_no_list_of_columns(daskdr, shared):
     target = ["--derive", "ssfr=log_SFR_Ha-log_Mass", "--target", "ssfr"]
     summary = daskdr("fit", shared / "data/ecalifa_demo.ecsv", *target, "-o", "fit", "--json").json

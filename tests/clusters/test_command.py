@@ -52,6 +52,7 @@ def fit(tmp_path):
         yield Fit(stack, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_job_stopped_by_sigterm_resumes_on_new_workers(fit, survey, local_summary):
     options = ["--workers", 2, "--memory-limit", "700MB", "--performance-report", "dask.html"]
     fit.start(survey, *options).reach("submodels").process.terminate()
@@ -70,6 +71,7 @@ def test_a_job_stopped_by_sigterm_resumes_on_new_workers(fit, survey, local_summ
 
 
 @pytest.mark.parametrize("phase", ["Waiting for 2 workers", "Drawing the sample"])
+@pytest.mark.slow
 def test_ctrl_c_reaches_every_process_and_leaves_no_output(fit, survey, phase):
     fit.start(survey, "--workers", 2).reach(phase)
     wait_until(lambda: len(fit.reach(phase).family) >= 3)
@@ -81,6 +83,7 @@ def test_ctrl_c_reaches_every_process_and_leaves_no_output(fit, survey, phase):
 
 
 @pytest.mark.parametrize("change", ["options", "catalog"])
+@pytest.mark.slow
 def test_a_changed_job_starts_afresh(fit, survey, tmp_path, change):
     catalog = shutil.copytree(survey, tmp_path / "copy.zarr")
     fit.start(catalog, "--seed", 0).reach("Placing the slices").process.terminate()

@@ -65,6 +65,7 @@ def client(started):
     return started
 
 
+@pytest.mark.slow
 def test_fitting_and_applying_load_none_of_the_clients_libraries_on_new_workers(client, survey):
     def loaded():
         import sys
@@ -110,6 +111,7 @@ class Assassin(Recorder, SchedulerPlugin):
             os.kill(self.scheduler.workers[worker].pid, signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_a_worker_killed_in_every_phase_changes_nothing(client, survey, local, tmp_path):
     scheduler = client.cluster.scheduler
     scheduler.add_plugin(assassin := Assassin(scheduler), name="assassin")

@@ -50,6 +50,7 @@ def test_options_reach_the_estimators():
     ("method", "settings"),
     [("sir", {}), ("sir", {"multivariate": "complete"}), ("alternating-sir", {})],
 )
+@pytest.mark.slow
 def test_several_responses_give_the_indices_and_the_first_is_predicted(method, settings, tmp_path):
     table = galaxies().drop([3, 4]).reset_index(drop=True)
     table["other"] = np.where(
@@ -100,6 +101,7 @@ def test_zeros_and_ones_are_classes_unless_told_otherwise():
     assert daskdr.analyze(table, "round(rate)", **options).summary["classes"] is None
 
 
+@pytest.mark.slow
 def test_standard_errors_of_the_pipeline_match_the_scatter_between_samples():
     options = {"features": FEATURES, "select": "none", "bandwidth": 0.3, "test_fraction": 0}
     runs = [daskdr.analyze(galaxies(400, seed), "rate", **options).summary for seed in range(25)]

@@ -49,7 +49,7 @@ def test_an_equation_with_one_wild_prediction_is_called_far_if_that_doubles_its_
 ):
     sums = np.ones((2, 1, 100))
     sums[1, 0, 0] = wild_loss
-    compared = Assessment(np.ones(100), sums, 100, 100, sample=None)
+    compared = Assessment(np.ones(100), sums, 100, 100, sample=None, n_first=100)
     assert compared.gain(0, 1) < 2
     remark = ClosedForms().described(compared, ["model", "equation"])["equation_remark"]
     assert (remark is not None and "3.32 times its error" in remark) if is_far else remark is None

@@ -83,6 +83,7 @@ def test_an_identity_is_called_a_leak_first_and_a_tight_law_is_not(method, scatt
 
 
 @pytest.mark.parametrize("method", [None, "sir"])
+@pytest.mark.slow
 def test_each_target_is_predicted_as_well_as_alone(method, tmp_path):
     table, noise = normals("abcd")
     table = table.assign(y=table.a + 0.5 * noise, w=3 * table.b + 0.1 * np.roll(noise, 1))

@@ -102,6 +102,7 @@ def test_the_formula_holds_the_transforms_and_gives_the_index():
 
 
 @pytest.mark.parametrize("wild", [50, 1e12, 1e38])
+@pytest.mark.slow
 def test_a_few_wild_values_do_no_harm(wild):
     x, y, x_test, y_test = drawn("one index", 1500)
     x[[3, 500, 900], [0, 1, 7]] = wild * np.array([1, -1.1, 1.2])
@@ -109,6 +110,7 @@ def test_a_few_wild_values_do_no_harm(wild):
 
 
 @pytest.mark.parametrize("factors", [[1.234e6], [-1e200], [1e2, 1e3, -1e4, 1e5, 1e6, 1e7]])
+@pytest.mark.slow
 def test_wild_targets_are_left_out_and_announced(factors):
     x, y, x_test, y_test = drawn("one index", 800)
     y[: len(factors)] = factors
@@ -151,6 +153,7 @@ def test_a_fast_oscillation_is_found(wave):
     assert rmse(model, x[1500:], y[1500:]) < 0.34
 
 
+@pytest.mark.slow
 def test_a_hundred_rows_of_a_linear_target_cost_little_beside_linear_regression():
     ratios = []
     for seed in range(10):
@@ -213,6 +216,7 @@ def test_copies_are_no_evidence():
     assert not model.found_signal_
 
 
+@pytest.mark.slow
 def test_groups_keep_near_copies_out_of_validation():
     x, y, *_ = drawn("pure noise", 30)
     groups, random = np.repeat(np.arange(30), 20), np.random.default_rng(1)
@@ -233,6 +237,7 @@ def test_redundant_columns_are_named_and_cost_nothing(select):
 
 
 @pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.slow
 def test_separates_classes_that_no_plane_can(seed):
     x, _, x_test, _ = drawn("linear", 1200)
 
@@ -274,6 +279,7 @@ def test_a_cluster_gives_the_same_model():
     np.testing.assert_array_equal(found.components_, expected.components_)
 
 
+@pytest.mark.slow
 def test_one_very_common_row_does_not_narrow_the_intervals_of_the_others():
     random = np.random.default_rng(5)
     x = random.normal(size=(1000, 3))

@@ -242,6 +242,7 @@ def test_a_gap_in_a_row_or_two_does_not_sway_the_choice():
     assert model.best_params_["n_curves"] == 1
 
 
+@pytest.mark.slow
 def test_a_wide_table_needs_no_square_matrix_of_its_columns():
     x = np.random.default_rng(0).normal(size=(80, 4000))
     tracemalloc.start()

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.usefixtures("shared")
 
 
 @pytest.mark.parametrize("name", ["ssfr", "galaxy_z", "is_galaxy"])
+@pytest.mark.slow
 def test_is_about_as_accurate_as_boosting(name):
     x, y, x_test, y_test = REAL_TASKS[name]().split(0)
     if name == "is_galaxy":
@@ -24,6 +25,7 @@ def test_is_about_as_accurate_as_boosting(name):
     assert np.linalg.norm(predicted - y_test) < 1.1 * np.linalg.norm(boosted - y_test)
 
 
+@pytest.mark.slow
 def test_the_median_redshift_of_a_quasar_is_seldom_far_off():
     x, y, x_test, y_test = REAL_TASKS["qso_z"]().split(0)
     median = IndexRegressionCV().fit(x, y).predict_quantiles(x_test, [0.5])[:, 0]

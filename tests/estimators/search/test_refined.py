@@ -51,6 +51,7 @@ def test_serves_as_the_reducer_of_a_pipeline():
 
 
 @pytest.mark.parametrize("group_size", [1, 10])
+@pytest.mark.slow
 def test_coefficient_errors_match_the_scatter_between_samples(group_size):
     truth, scores = np.array([2.0, -1.0, 1.0]), []
     for seed in range(25):

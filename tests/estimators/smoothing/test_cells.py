@@ -66,6 +66,7 @@ def test_gaussian_is_within_a_thousandth_of_exact_sums(law, n_rows, n_inputs, ba
 
 
 @pytest.mark.parametrize("law", ["normal", "Cauchy"])
+@pytest.mark.slow
 def test_a_narrow_window_over_many_rows_is_as_accurate(law):
     """It takes the coarsest table, and a grid that leaves the tails to direct sums."""
     x = awkward_inputs(140_000, 2)[law]

@@ -191,6 +191,7 @@ def skewed(n_rows, n_inputs, slope, seed):
         (20_000, 3, np.negative),
     ],
 )
+@pytest.mark.slow
 def test_intervals_cover_under_skewed_noise_of_varying_size(n_rows, n_inputs, link):
     model = KernelRegression().fit(*skewed(n_rows, n_inputs, link, 0)[:2])
     x, y, size = skewed(15_000, n_inputs, link, 1)
