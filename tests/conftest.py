@@ -9,6 +9,12 @@ def skip_unless_ci(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+def pytest_runtest_setup(item):
+    is_wanted = os.environ.get("CI") or "slow" in item.config.getoption("markexpr")
+    if item.get_closest_marker("slow") and not is_wanted:
+        pytest.skip("slow; run it with `pytest -m slow`")
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real catalogs, which are not ours to distribute."""

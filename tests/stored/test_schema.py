@@ -51,6 +51,7 @@ def assert_identical(found, expected, where):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_a_loaded_object_has_all_the_state_of_the_saved_one(name, tmp_path):
     daskdr.save(case(name), tmp_path / "saved.zarr")
     loaded = daskdr.load(tmp_path / "saved.zarr")

@@ -20,6 +20,7 @@ FEATURES = ["g-r", "mass", "size"]
 
 
 @pytest.mark.parametrize("method", [*METHODS, "refined"])
+@pytest.mark.slow
 def test_every_method_fits_scores_and_saves(method, tmp_path):
     table = galaxies(500)
     if method in ("sir-ii", "phd", "phd-residuals"):  # These see only what is symmetric.

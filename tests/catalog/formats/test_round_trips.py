@@ -194,6 +194,7 @@ def fitted_in_memory():
 
 
 @pytest.mark.parametrize(("seed", "name"), list(enumerate(FITTED)))
+@pytest.mark.slow
 def test_default_columns_at_any_block_and_chunk_size(
     tmp_path, monkeypatch, fitted_in_memory, seed, name
 ):

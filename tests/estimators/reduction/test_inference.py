@@ -79,6 +79,7 @@ def assert_level(p_values):
     ],
     ids=lambda each: getattr(each, "__name__", str(each)),
 )
+@pytest.mark.slow
 def test_dimension_tests_hold_their_level(reducer, method, simulate):
     tests = [dimension_test(reducer, *simulate(600, 5, s), method=method) for s in range(200)]
     assert all(test.p_value.values[0] < 1e-3 for test in tests)
@@ -108,6 +109,7 @@ def test_the_permutation_test_holds_its_level():
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_coordinate_tests_hold_their_level(reducer, method):
     simulate = symmetric if isinstance(reducer, SAVE) else linear
     tests = [coordinate_test(reducer, *simulate(600, 3, s), method=method) for s in range(200)]
@@ -196,6 +198,7 @@ SECOND = ["save", "sir-ii", "directional", "phd", "phd-residuals"]
         *((name, symmetric_pair, 2) for name in SECOND),
     ],
 )
+@pytest.mark.slow
 def test_auto_finds_the_dimension(name, simulate, count):
     model = METHODS[name](n_components="auto")
     found = [model.fit(*simulate(2000, 14, seed)).n_components_ for seed in range(30)]

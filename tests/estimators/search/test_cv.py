@@ -31,6 +31,7 @@ def rmse(model, x, y):
         ("symmetric", 2, [0, 1, 2, 3, 5], 0.3),
     ],
 )
+@pytest.mark.slow
 def test_finds_the_indices_and_columns_of_a_known_model(name, n_components, columns, noise):
     x, y, x_test, y_test = drawn(name, 2000)
     model = IndexRegressionCV().fit(x, y)
