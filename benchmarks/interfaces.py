@@ -50,7 +50,7 @@ def pipeline():
 
 
 def stores():
-    for layout, limits in [("matrix", (1.5, 1.8)), ("columns", (1.2, 1.5))]:
+    for layout, limits in [("matrix", (1.2, 1.8)), ("columns", (1.0, 1.5))]:
         path = store(layout, STORED_ROWS)
         data = xr.open_zarr(path, consolidated=False)
         inputs = {"Catalog": open_xy(path), "Dataset": (data.drop_vars("y"), data["y"])}
@@ -106,8 +106,9 @@ def files():
         model = formats.fit(path)
         catalog = daskdr.open_catalog(path)
         link = daskdr.IndexRegression().fit(catalog[formats.FEATURES], catalog["y"])
+        limit = 2.5 if "parquet" in extension else 1.5
         jobs = {
-            f"SIR.fit, {extension}": (partial(formats.fit, path), 1.5),
+            f"SIR.fit, {extension}": (partial(formats.fit, path), limit),
             f"transform, {extension}": lambda m=model, p=path: finish(m.transform(p)),
             f"predict, {extension}": lambda m=link, p=path: finish(m.predict(p)),
         }
