@@ -208,8 +208,24 @@ def one_blas_thread() -> AbstractContextManager[None]:
     return _blas_threads.changed(_limit_blas)
 
 
-def _limit_blas() -> Any:
-    return _thread_pools().limit(limits=1, user_api="blas")
+@contextmanager
+def _limit_blas() -> Iterator[None]:
+    limiter = _thread_pools().limit(limits=1)
+    try:
+        _let_any_thread_set_limits()
+        yield
+    finally:
+        limiter.restore_original_limits()
+        _let_any_thread_set_limits()
+
+
+def _let_any_thread_set_limits() -> None:
+    """The last job to leave may be in another thread than the first.
+
+    threadpoolctl 3.8 heeds only the thread that set a limit, until it leaves a `with`.
+    """
+    with _thread_pools().limit():
+        pass
 
 
 @cache
@@ -217,7 +233,7 @@ def _thread_pools() -> Any:
     import scipy.linalg  # noqa: F401  # SciPy has a BLAS of its own, found only once loaded.
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _count_task(key: Any, result: Any, graph: Any, state: dict[str, Any], worker: Any) -> None:

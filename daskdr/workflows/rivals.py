@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from daskdr.core.arrays import Array
 from daskdr.core.sample import Sample
@@ -73,7 +73,7 @@ def fit_rivals(model: Model, prepared: Prepared, seed: int) -> dict[str, Rival]:
         mean = np.bincount(sample.y.astype(int), weight, n_classes) / weight.sum()
     if np.ptp(sample.y) > 0:
         # scikit-learn's threads would contend with Dask's, and its doubts are not the user's.
-        with threadpool_limits(1, "openmp"), ignoring_warnings():
+        with _one_openmp_thread(), ignoring_warnings():
             if n_classes <= _MOST_BOOSTED_CLASSES:
                 rivals["boosting"] = _boosting(sample, weight, n_levels, n_classes, seed)
             rivals["linear"] = _linear(sample, weight, n_levels, n_classes)
@@ -171,9 +171,14 @@ class _LinearTerms:
         return np.hstack([self.values(x), np.isnan(x[:, self._holed]), *flags])
 
 
+def _one_openmp_thread() -> Any:
+    """`threadpool_limits` would also put back the BLAS limit that another job held on entry."""
+    return ThreadpoolController().select(user_api="openmp").limit(limits=1)
+
+
 def _predictions(model: Any, n_classes: int, x: Array) -> Array:
     """The means, or the probabilities of all classes: the sample may have lacked some."""
-    with threadpool_limits(1, "openmp"):
+    with _one_openmp_thread():
         if not n_classes:
             return np.asarray(model.predict(x))
         probabilities = np.zeros((len(x), n_classes))

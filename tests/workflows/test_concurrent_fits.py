@@ -19,6 +19,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import daskdr
 from daskdr.engine.blocks import Blocks
+from daskdr.engine.scheduling import one_blas_thread
 from daskdr.engine.verbs import collect
 from daskdr.errors import diverting_warnings, ignoring_warnings, warn
 
@@ -104,3 +105,19 @@ def test_cross_validation_on_joblibs_dask_backend(client):
     finally:
         pool.shutdown(wait=False)
     assert_allclose(scores, cross_val_score(model, X, Y, cv=2))
+
+
+def test_the_blas_limit_ends_in_another_thread_than_it_began():
+    def counts():
+        return [each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"]
+
+    first, second = one_blas_thread(), one_blas_thread()
+    with one_blas_thread():  # Loads every BLAS.
+        pass
+    before = counts()
+    with ThreadPoolExecutor(1) as other:
+        other.submit(first.__enter__).result()
+        with second:
+            other.submit(first.__exit__, None, None, None).result()
+            assert set(counts()) == {1}
+        assert counts() == before
