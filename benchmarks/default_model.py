@@ -5,7 +5,6 @@ noise, sizes. It needs the `benchmarks` extra. Times are CPU times.
 """
 
 import sys
-import time
 import warnings
 
 import lightgbm
@@ -18,7 +17,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from threadpoolctl import threadpool_limits
 
 import daskdr
-from benchmarks.harness import peak_bytes
+from benchmarks.harness import peak_bytes, timed
 from benchmarks.simulated import WEAK_LAWS
 from benchmarks.surveys import SURVEYS, UNTUNED_SURVEYS, resolve_gas
 
@@ -28,12 +27,6 @@ DENSITY_ENDS = {"dc2_z": 3, "zcosmos_z": 2}
 def rms(values):
     """The root mean square."""
     return float(np.sqrt(np.mean(np.square(values))))
-
-
-def timed(function, *arguments):
-    """The function's result, and the CPU time that it took."""
-    start = time.process_time()
-    return function(*arguments), time.process_time() - start
 
 
 def tuned_lightgbm(x, y):

@@ -5,7 +5,6 @@ Times are CPU seconds on one thread.
 """
 
 import sys
-import time
 import warnings
 from collections import Counter
 
@@ -15,16 +14,12 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from threadpoolctl import threadpool_limits
 
 import daskdr as dd
+from benchmarks.harness import timed
 from benchmarks.laws import LAWS, UNTUNED_LAWS, draw
 from benchmarks.surveys import SURVEYS, UNTUNED_SURVEYS
 from benchmarks.tasks import REAL_TASKS, UNTUNED_TASKS
 
 SIZES = (12, 24)
-
-
-def timed(function, *arguments):
-    start = time.process_time()
-    return function(*arguments), time.process_time() - start
 
 
 def narrow_tasks(tasks):

@@ -40,3 +40,9 @@ def report(job: str, seconds: float, peer: str, peer_seconds: float, target: str
 def peak_bytes() -> int:
     """This process's peak memory. Unlike ru_maxrss, it does not start from the parent's peak."""
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+
+
+def timed(function, *arguments):
+    """The function's result, and the CPU time that it took."""
+    start = time.process_time()
+    return function(*arguments), time.process_time() - start

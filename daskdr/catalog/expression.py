@@ -58,7 +58,7 @@ class Expression:
                         defined[step.value] = stack.pop()
                     elif step.kind == "label":
                         stack.append(defined[step.value])
-                    elif step.kind == "call" and (step.value, step.n_operands) in _GAP_TESTS:
+                    elif _is_gap_test(step):
                         first = len(stack) - step.n_operands
                         stack[first:] = [_has_gap(self._origins[at], columns, *stack[first:])]
                     else:
@@ -94,7 +94,7 @@ class Expression:
                 own = dict.fromkeys(defined[step.value])
             elif step.kind == "item" and isinstance(step.value, int):
                 own = dict.fromkeys(_of_element(list(own), step.value))
-            elif step.kind == "call" and (step.value, step.n_operands) in _GAP_TESTS:
+            elif _is_gap_test(step):
                 found[at] = list(own)
             stack.append(own)
         return found | {len(self._steps) - 1: list(stack[0])}
@@ -140,6 +140,10 @@ def _run(step: Step, operands: list[Any], columns: Columns) -> Any:
             raise InputError(f"{step.value}() does not take {step.n_operands} argument(s)")
         raise InputError(f"there is no function {step.value}(); there are {', '.join(known)}")
     return _finite(_FUNCTIONS[call](*_aligned(values)))
+
+
+def _is_gap_test(step: Step) -> bool:
+    return step.kind == "call" and (step.value, step.n_operands) in _GAP_TESTS
 
 
 def _of_element(origins: list[Origin], element: int) -> list[Origin]:
